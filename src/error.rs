@@ -1,0 +1,92 @@
+//! The one error type: what failed, where, why, and what to try.
+
+use std::fmt::{self, Display};
+
+use serde::{Deserialize, Serialize};
+
+pub type Result<T, E = Error> = std::result::Result<T, E>;
+
+/// Serializable, so that a failure on a host reaches the operator whole.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(transparent)]
+pub struct Error(Box<Details>);
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub struct Details {
+    pub message: String,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub location: Option<Location>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub hint: Option<String>,
+    /// The last lines that the failed program printed.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub output: Option<String>,
+}
+
+/// A place in an inventory, playbook or template. Lines and columns count from 1.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub struct Location {
+    pub file: String,
+    pub line: usize,
+    pub column: usize,
+    /// The text of that line.
+    pub text: String,
+}
+
+impl Error {
+    pub fn new(message: impl Display) -> Self {
+        Self(Box::new(Details { message: message.to_string(), ..Details::default() }))
+    }
+
+    /// Says what to try. The innermost hint is kept, as it is the most specific.
+    pub fn hint(mut self, hint: impl Display) -> Self {
+        self.0.hint.get_or_insert_with(|| hint.to_string());
+        self
+    }
+
+    /// Says where. The innermost location is kept.
+    pub fn at(mut self, location: Location) -> Self {
+        self.0.location.get_or_insert(location);
+        self
+    }
+
+    pub fn with_output(mut self, output: impl Into<String>) -> Self {
+        self.0.output = Some(output.into()).filter(|text| !text.trim().is_empty());
+        self
+    }
+
+    /// Puts what was being done in front of the cause.
+    pub fn context(mut self, doing: impl Display) -> Self {
+        self.0.message = format!("{doing}: {}", self.0.message);
+        self
+    }
+
+    pub fn details(&self) -> &Details {
+        &self.0
+    }
+}
+
+impl Display for Error {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.0.message)
+    }
+}
+
+impl std::error::Error for Error {}
+
+/// Turns a foreign error into ours, with what was being done. For our own, use [`Error::context`],
+/// which keeps the hint.
+pub trait Context<T> {
+    fn context(self, doing: impl Display) -> Result<T>;
+    fn with_context(self, doing: impl FnOnce() -> String) -> Result<T>;
+}
+
+impl<T, E: Display> Context<T> for Result<T, E> {
+    fn context(self, doing: impl Display) -> Result<T> {
+        self.map_err(|cause| Error::new(format!("{doing}: {cause}")))
+    }
+
+    fn with_context(self, doing: impl FnOnce() -> String) -> Result<T> {
+        self.map_err(|cause| Error::new(format!("{}: {cause}", doing())))
+    }
+}
