@@ -1,0 +1,53 @@
+//! The NVIDIA GPUs on the PCI bus, from sysfs and procfs: they are listed even with no driver.
+
+use std::path::Path;
+
+use serde::{Deserialize, Serialize};
+
+use super::sysfs;
+
+const NVIDIA: u32 = 0x10de;
+/// The base class of VGA and 3D controllers. NVSwitches and audio functions have others.
+const DISPLAY_CLASS: u32 = 0x03;
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Gpu {
+    /// As sysfs spells it: `0000:1a:00.0`.
+    pub pci: String,
+    /// Known only while the driver is loaded.
+    pub model: Option<String>,
+    pub device_id: u16,
+    pub numa_node: Option<u32>,
+    pub vbios: Option<String>,
+}
+
+/// In PCI bus order, which is how nvidia-smi numbers them.
+pub fn read(root: &Path) -> Vec<Gpu> {
+    let devices = root.join("sys/bus/pci/devices");
+    sysfs::names(&devices)
+        .into_iter()
+        .filter_map(|pci| {
+            let device = devices.join(&pci);
+            if sysfs::hex(device.join("vendor"))? != NVIDIA
+                || sysfs::hex(device.join("class"))? >> 16 != DISPLAY_CLASS
+            {
+                return None;
+            }
+            let information = root.join("proc/driver/nvidia/gpus").join(&pci).join("information");
+            let information = sysfs::text(information).unwrap_or_default();
+            Some(Gpu {
+                model: field(&information, "Model"),
+                vbios: field(&information, "Video BIOS"),
+                device_id: sysfs::hex(device.join("device")).unwrap_or(0) as u16,
+                numa_node: sysfs::number(device.join("numa_node")),
+                pci,
+            })
+        })
+        .collect()
+}
+
+/// The driver prints `Unknown` or `??.??` until something has opened the GPU.
+fn field(information: &str, name: &str) -> Option<String> {
+    let value = information.lines().find_map(|line| line.strip_prefix(name)?.strip_prefix(':'))?;
+    Some(value.trim().to_owned()).filter(|value| value != "Unknown" && !value.starts_with('?'))
+}

@@ -1,0 +1,6 @@
+//! What a host is.
+
+pub mod gpus;
+pub mod ports;
+pub mod rails;
+pub mod sysfs;

@@ -1,0 +1,67 @@
+//! What the suites measure. The names are keys in profiles, settings and stored runs.
+
+use serde::{Deserialize, Serialize};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Metric {
+    HbmRead,
+    HbmWrite,
+    HbmCopy,
+    PatternTest,
+    HostToDevice,
+    DeviceToHost,
+    Gemm,
+    PeerCopy,
+    RdmaWriteGpu,
+    RdmaWriteHost,
+    RdmaLatencyP50,
+    RdmaLatencyP99,
+    NodeAllReduce,
+    NodeAllToAll,
+    /// Across two nodes, where NCCL's trees beat what the adapters carry.
+    PairAllReduce,
+    /// Across three nodes or more.
+    FleetAllReduce,
+    RingAllReduce,
+    FleetAllToAll,
+}
+
+impl Metric {
+    pub fn label(self) -> &'static str {
+        match self {
+            Self::HbmRead => "HBM read",
+            Self::HbmWrite => "HBM write",
+            Self::HbmCopy => "HBM copy",
+            Self::PatternTest => "pattern test",
+            Self::HostToDevice => "host to device",
+            Self::DeviceToHost => "device to host",
+            Self::Gemm => "bf16 GEMM",
+            Self::PeerCopy => "GPU to GPU",
+            Self::RdmaWriteGpu => "RDMA write, GPU memory",
+            Self::RdmaWriteHost => "RDMA write, host memory",
+            Self::RdmaLatencyP50 => "RDMA latency p50",
+            Self::RdmaLatencyP99 => "RDMA latency p99",
+            Self::NodeAllReduce => "all-reduce busbw, one node",
+            Self::NodeAllToAll => "all-to-all busbw, one node",
+            Self::PairAllReduce => "all-reduce busbw, two nodes",
+            Self::FleetAllReduce => "all-reduce busbw, all nodes",
+            Self::RingAllReduce => "Ring all-reduce busbw, all nodes",
+            Self::FleetAllToAll => "all-to-all busbw, all nodes",
+        }
+    }
+
+    pub fn unit(self) -> &'static str {
+        match self {
+            Self::Gemm => "TFLOP/s",
+            Self::RdmaWriteGpu | Self::RdmaWriteHost => "Gb/s",
+            Self::RdmaLatencyP50 | Self::RdmaLatencyP99 => "µs",
+            _ => "GB/s",
+        }
+    }
+
+    /// For these a "floor" is a ceiling.
+    pub fn lower_is_better(self) -> bool {
+        matches!(self, Self::RdmaLatencyP50 | Self::RdmaLatencyP99)
+    }
+}

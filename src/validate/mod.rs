@@ -1,0 +1,3 @@
+//! Suites: they choose what to measure, and judge it.
+
+pub mod metric;
