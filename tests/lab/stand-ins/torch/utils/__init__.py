@@ -1,0 +1,1 @@
+"""STAND-IN for torch.utils."""
