@@ -30,4 +30,15 @@ fn vms_boot_their_own_initramfs_and_carry_rdma() {
             assert!(first.user_sh(&format!("{write} node2")).contains("BW average"));
         });
     }
+
+    // The two ways in which other tests spoil a link.
+    first.sh("tc qdisc add dev ens4 root netem delay 500ms");
+    let delayed = first.sh("ping -c 1 198.51.100.2 | grep -oP 'time=\\K[0-9]+'");
+    assert!(delayed.trim().parse::<u32>().unwrap() >= 500);
+    first.write(
+        "/root/cut.nft",
+        "table ip cut { chain in { type filter hook input priority 0; iif ens4 drop; }; }\n",
+    );
+    first.sh("nft -f /root/cut.nft");
+    assert!(!first.try_sh("ping -c 1 -W 2 198.51.100.2").status.success());
 }
