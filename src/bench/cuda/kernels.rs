@@ -1,0 +1,154 @@
+//! Queues the kernels of kernels/. Checks add to a tally on the GPU, which `take_faults` reads.
+
+use std::sync::Arc;
+
+use cudarc::{
+    driver::{
+        CudaContext, CudaFunction, CudaSlice, DevicePtr, LaunchConfig, PushKernelArg, result,
+    },
+    nvrtc::Ptx,
+};
+
+use super::{Gpu, Span};
+use crate::bench::{
+    messages::{Failure, Outcome},
+    pattern::{Faults, Pattern, UNIT_BYTES},
+};
+
+/// `TILE` in arithmetic.cu.
+pub const MATRIX_TILE: usize = 64;
+/// `LOADS` in memory.cu.
+const VERIFY_LOADS: u64 = 4;
+const NO_FAULTS: [u64; 2] = [0, u64::MAX];
+
+pub struct Kernels {
+    fill: CudaFunction,
+    verify: CudaFunction,
+    copy: CudaFunction,
+    compare: CudaFunction,
+    fill_matrix: CudaFunction,
+    verify_product: CudaFunction,
+    fill_terms: CudaFunction,
+    verify_sums: CudaFunction,
+    _tally: CudaSlice<u64>,
+    tally: u64,
+}
+
+impl Kernels {
+    pub fn load(context: &Arc<CudaContext>) -> Outcome<Self> {
+        let load = |ptx: &str| context.load_module(Ptx::from_src(ptx));
+        let memory = load(include_str!("../../../kernels/memory.ptx"))?;
+        let arithmetic = load(include_str!("../../../kernels/arithmetic.ptx"))?;
+        let stream = context.default_stream();
+        let tally = stream.clone_htod(&NO_FAULTS)?;
+        let address = tally.device_ptr(&stream).0;
+        stream.synchronize()?;
+        Ok(Self {
+            fill: memory.load_function("fill")?,
+            verify: memory.load_function("verify")?,
+            copy: memory.load_function("copy")?,
+            compare: memory.load_function("compare")?,
+            fill_matrix: arithmetic.load_function("fill_matrix")?,
+            verify_product: arithmetic.load_function("verify_product")?,
+            fill_terms: arithmetic.load_function("fill_terms")?,
+            verify_sums: arithmetic.load_function("verify_sums")?,
+            _tally: tally,
+            tally: address,
+        })
+    }
+}
+
+fn count(span: Span, element_bytes: usize) -> u64 {
+    (span.bytes() / element_bytes) as u64
+}
+
+impl Gpu {
+    pub fn fill(&self, span: Span, pattern: Pattern) -> Outcome<()> {
+        let units = count(span, UNIT_BYTES);
+        let arguments = [span.address(), units, pattern.seed, pattern.flip];
+        self.launch(&self.kernels.fill, units, 512, &arguments)
+    }
+
+    pub fn verify(&self, span: Span, pattern: Pattern) -> Outcome<()> {
+        let units = count(span, UNIT_BYTES);
+        let arguments = [span.address(), units, pattern.seed, pattern.flip, self.kernels.tally];
+        self.launch(&self.kernels.verify, units.div_ceil(VERIFY_LOADS), 128, &arguments)
+    }
+
+    pub fn copy(&self, to: Span, from: Span) -> Outcome<()> {
+        let units = count(to, UNIT_BYTES).min(count(from, UNIT_BYTES));
+        self.launch(&self.kernels.copy, units, 1024, &[to.address(), from.address(), units])
+    }
+
+    pub fn compare(&self, left: Span, right: Span) -> Outcome<()> {
+        let units = count(left, UNIT_BYTES).min(count(right, UNIT_BYTES));
+        let arguments = [left.address(), right.address(), units, self.kernels.tally];
+        self.launch(&self.kernels.compare, units, 256, &arguments)
+    }
+
+    pub fn fill_matrix(&self, matrix: Span, seed: u64) -> Outcome<()> {
+        let elements = count(matrix, 2);
+        self.launch(&self.kernels.fill_matrix, elements, 256, &[matrix.address(), elements, seed])
+    }
+
+    /// Checks that `c` is `a` transposed, times `b`.
+    pub fn verify_product(&self, [a, b, c]: [Span; 3], side: usize) -> Outcome<()> {
+        let fits = [a, b, c].iter().all(|matrix| matrix.bytes() == side * side * 2);
+        if !fits || !side.is_multiple_of(MATRIX_TILE) {
+            return Err(Failure::failed(format!("cannot check matrices of side {side}")));
+        }
+        let threads = (side / MATRIX_TILE).pow(2) as u64 * 256;
+        let arguments = [a.address(), b.address(), c.address(), side as u64, self.kernels.tally];
+        self.launch(&self.kernels.verify_product, threads, 256, &arguments)
+    }
+
+    pub fn fill_terms(&self, terms: Span, seed: u64, rank: usize) -> Outcome<()> {
+        let elements = count(terms, 4);
+        let arguments = [terms.address(), elements, seed, rank as u64];
+        self.launch(&self.kernels.fill_terms, elements, 256, &arguments)
+    }
+
+    /// Checks that `sums` adds up what `fill_terms` gave each of the ranks.
+    pub fn verify_sums(&self, sums: Span, seed: u64, ranks: usize) -> Outcome<()> {
+        let elements = count(sums, 4);
+        let arguments = [sums.address(), elements, seed, ranks as u64, self.kernels.tally];
+        self.launch(&self.kernels.verify_sums, elements, 256, &arguments)
+    }
+
+    /// Waits for the queued checks, and gives what they have found since the last call.
+    pub fn take_faults(&self) -> Outcome<Faults> {
+        let (mut found, stream) = (NO_FAULTS, self.stream.cu_stream());
+        self.context.bind_to_thread()?;
+        // SAFETY: the tally is two words, and copies of pageable memory end before they return.
+        unsafe {
+            result::memcpy_dtoh_async(&mut found, self.kernels.tally, stream)?;
+            result::memcpy_htod_async(self.kernels.tally, &NO_FAULTS, stream)?;
+        }
+        self.stream.synchronize()?;
+        let [count, first_byte] = found;
+        Ok(Faults { count, first_byte: (count > 0).then_some(first_byte) })
+    }
+
+    fn launch(
+        &self,
+        kernel: &CudaFunction,
+        threads: u64,
+        block: u32,
+        arguments: &[u64],
+    ) -> Outcome<()> {
+        let blocks = u32::try_from(threads.div_ceil(block.into())).map_err(Failure::failed)?;
+        let shape = LaunchConfig {
+            grid_dim: (blocks, 1, 1),
+            block_dim: (block, 1, 1),
+            shared_mem_bytes: 0,
+        };
+        let mut launch = self.stream.launch_builder(kernel);
+        for argument in arguments {
+            launch.arg(argument);
+        }
+        // SAFETY: every parameter of our kernels is 64 bits wide, the callers above take counts from
+        // the spans that they pass, and a buffer waits for the GPU before it is freed.
+        unsafe { launch.launch(shape) }?;
+        Ok(())
+    }
+}
