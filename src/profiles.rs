@@ -18,7 +18,7 @@ use crate::{
 
 static BUNDLED: Dir = include_dir!("$CARGO_MANIFEST_DIR/profiles");
 
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub struct Profile {
     /// The file's name without `.toml`.
@@ -36,6 +36,7 @@ pub struct Profile {
     pub pcie_width: Option<u32>,
     /// How many fabric ports a node has.
     pub ports: Option<usize>,
+    #[serde(deserialize_with = "some_positive")]
     pub port_gbps: Option<f64>,
     /// Each GPU's adapter, for hosts that don't show it. Empty when unknown.
     pub rails: Vec<String>,
@@ -56,6 +57,10 @@ pub fn positive<'de, D: serde::Deserializer<'de>>(deserializer: D) -> Result<f64
         value if value.is_finite() && value > 0.0 => Ok(value),
         value => Err(serde::de::Error::custom(format!("expected a number above 0, not {value}"))),
     }
+}
+
+fn some_positive<'de, D: serde::Deserializer<'de>>(input: D) -> Result<Option<f64>, D::Error> {
+    positive(input).map(Some)
 }
 
 impl Profile {

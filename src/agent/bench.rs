@@ -6,7 +6,7 @@ use std::{
     os::unix::fs::symlink,
     path::PathBuf,
     process::Stdio,
-    sync::{Arc, Mutex, MutexGuard, PoisonError},
+    sync::{Arc, Mutex, PoisonError},
     time::Duration,
 };
 
@@ -32,9 +32,11 @@ const OUTPUT_KEPT: usize = 2048;
 
 /// Dropping it kills every worker. If the agent is killed, each sees its input end, and exits.
 #[derive(Default)]
-pub struct Workers(Mutex<HashMap<u64, Arc<Slot>>>);
+pub struct Workers {
+    slots: Mutex<HashMap<u64, Arc<Slot>>>,
+    stopped: CancellationToken,
+}
 
-#[derive(Default)]
 struct Slot {
     worker: tokio::sync::Mutex<Option<Worker>>,
     stopped: CancellationToken,
@@ -44,12 +46,12 @@ impl Workers {
     pub async fn handle(&self, request: Request) -> Reply {
         match request {
             Request::Run { worker, launch, command, deadline } => {
-                let slot = self.slots().entry(worker).or_default().clone();
+                let slot = self.slot(worker);
                 Reply::Ran(Box::new(slot.run(launch, command, deadline).await))
             }
             Request::Stop { worker } => {
                 // The slot stays, so that a command that was overtaken starts nothing.
-                let slot = self.slots().entry(worker).or_default().clone();
+                let slot = self.slot(worker);
                 slot.stopped.cancel();
                 if let Some(worker) = slot.worker.lock().await.take() {
                     worker.finish().await;
@@ -59,8 +61,15 @@ impl Workers {
         }
     }
 
-    fn slots(&self) -> MutexGuard<'_, HashMap<u64, Arc<Slot>>> {
-        self.0.lock().unwrap_or_else(PoisonError::into_inner)
+    /// Ends the commands that are running, and refuses new ones.
+    pub fn stop_all(&self) {
+        self.stopped.cancel();
+    }
+
+    fn slot(&self, worker: u64) -> Arc<Slot> {
+        let new = || Arc::new(Slot { worker: None.into(), stopped: self.stopped.child_token() });
+        let mut slots = self.slots.lock().unwrap_or_else(PoisonError::into_inner);
+        slots.entry(worker).or_insert_with(new).clone()
     }
 }
 

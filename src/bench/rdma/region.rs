@@ -37,6 +37,15 @@ pub enum Registration {
     Peermem,
 }
 
+impl std::fmt::Display for Registration {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.write_str(match self {
+            Self::DmaBuf => "DMA-BUF",
+            Self::Peermem => "peermem",
+        })
+    }
+}
+
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
 pub struct Remote {
     pub address: u64,

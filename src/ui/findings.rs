@@ -1,0 +1,164 @@
+//! A validation as text: the figures, then the findings, then the verdict.
+
+use std::{collections::BTreeMap, fmt::Write};
+
+use console::style;
+
+use crate::{
+    bench::{
+        gpu::Telemetry,
+        stat::{quantile, sorted},
+    },
+    validate::{
+        Detail, Finding, Measurement, Sensors, Severity, Subject, Validation, Verdict, figure,
+        metric::Metric, size,
+    },
+};
+
+/// Longer lists are cut short. `--json` has them whole.
+const SUBJECTS_SHOWN: usize = 8;
+const LINES_SHOWN: usize = 24;
+
+pub fn render(validation: &Validation) -> String {
+    let sections = [
+        figures(&validation.measurements),
+        sensors(&validation.sensors),
+        findings(&validation.findings),
+        verdict(validation),
+    ];
+    let sections: Vec<_> = sections.into_iter().filter(|section| !section.is_empty()).collect();
+    sections.join("\n")
+}
+
+/// A row for each metric, over all its subjects. Of a sweep of sizes, only the largest shows.
+fn figures(measurements: &[Measurement]) -> String {
+    let mut alike = BTreeMap::<(Metric, String), BTreeMap<&Subject, &Measurement>>::new();
+    for measurement in measurements {
+        let row = alike.entry((measurement.metric, measurement.label())).or_default();
+        row.insert(&measurement.subject, measurement);
+    }
+    let rows = alike.into_iter().filter_map(|((metric, label), subjects)| {
+        let values = sorted(subjects.values().map(|measurement| measurement.stat.median));
+        let (first, low, high) = (subjects.values().next()?, values.first()?, values.last()?);
+        let range = match values.len() {
+            1 if metric == Metric::RdmaLatencyP99 => String::new(),
+            1 => format!("±{:.1}%", first.stat.spread * 50.0),
+            count => format!("{} to {} over {count}", figure(*low), figure(*high)),
+        };
+        let bound = if metric.lower_is_better() { "ceiling" } else { "floor" };
+        let floor = first.floor.as_ref().map(|floor| format!("{bound} {}", figure(floor.value)));
+        let value = format!("{} {}", figure(quantile(&values, 0.5)), metric.unit());
+        Some([label, value, range, floor.unwrap_or_default(), note(first)])
+    });
+    table(&rows.collect::<Vec<_>>())
+}
+
+fn note(measurement: &Measurement) -> String {
+    let bytes = measurement.settings.bytes.map(size).unwrap_or_default();
+    match &measurement.detail {
+        Some(Detail::Gpu { bytes_tested, .. }) if bytes.is_empty() => size(*bytes_tested),
+        Some(Detail::Collective { algbw, .. }) => format!("at {bytes}, algbw {}", figure(*algbw)),
+        Some(Detail::RdmaWrite { registration: Some(registration), .. }) => registration.to_string(),
+        Some(Detail::RdmaWrite { in_flight, .. }) => {
+            format!("{} messages", size(in_flight.message_bytes))
+        }
+        _ => String::new(),
+    }
+}
+
+fn table<const N: usize>(rows: &[[String; N]]) -> String {
+    let width = |column: usize| rows.iter().map(|row| row[column].chars().count()).max();
+    let widths: Vec<_> = (0..N).map(|column| width(column).unwrap_or(0)).collect();
+    let lines = rows.iter().map(|row| {
+        let cells = row.iter().zip(&widths).map(|(cell, width)| format!("  {cell:width$}"));
+        cells.collect::<String>().trim_end().to_owned() + "\n"
+    });
+    lines.collect()
+}
+
+/// The worst reading of any GPU.
+fn sensors(sensors: &[Sensors]) -> String {
+    let values = |read: fn(&Telemetry) -> Option<u32>| {
+        sensors.iter().filter_map(move |gpu| read(&gpu.telemetry))
+    };
+    let link = values(|gpu| gpu.pcie_generation).min().zip(values(|gpu| gpu.pcie_width).min());
+    let parts = [
+        values(|gpu| gpu.lowest_sm_mhz).min().map(|mhz| format!("SM clock down to {mhz} MHz")),
+        values(|gpu| gpu.highest_celsius).max().map(|celsius| format!("up to {celsius} °C")),
+        values(|gpu| gpu.highest_watts).max().map(|watts| format!("up to {watts} W")),
+        link.map(|(generation, width)| format!("PCIe Gen{generation} x{width}")),
+    ];
+    let parts: Vec<_> = parts.into_iter().flatten().collect();
+    if parts.is_empty() { String::new() } else { format!("  Under load: {}\n", parts.join(", ")) }
+}
+
+/// Findings that share their advice share a block, and those that share their evidence a line.
+fn findings(findings: &[Finding]) -> String {
+    let mut blocks = BTreeMap::<_, Vec<&Finding>>::new();
+    for finding in findings {
+        let Finding { severity, code, cause, fix, .. } = finding;
+        blocks.entry((severity, code, cause, fix)).or_default().push(finding);
+    }
+    let blocks = blocks.into_iter().map(|((severity, code, cause, fix), findings)| {
+        let heading = match severity {
+            Severity::Failure => style("FAIL").red(),
+            Severity::NotRun => style("NOT RUN").yellow(),
+            Severity::Warning => style("WARNING").yellow(),
+        };
+        let mut text = format!("{} {}\n", heading.bold(), code.id());
+        let lines = evidence_lines(&findings);
+        let output = findings.iter().find_map(|finding| finding.output.as_deref());
+        let more = lines.len().checked_sub(LINES_SHOWN + 1).map(|more| format!("and {} more", more + 1));
+        let lines = (lines.into_iter().take(LINES_SHOWN).chain(more))
+            .chain(output.unwrap_or_default().lines().map(|line| format!("| {line}")))
+            .chain([format!("cause: {cause}"), format!("fix:   {fix}")]);
+        for line in lines {
+            // Some of it is a host's text, which must not drive the terminal.
+            let _ = writeln!(text, "  {}", line.replace(char::is_control, " "));
+        }
+        text
+    });
+    blocks.collect::<Vec<_>>().join("\n")
+}
+
+fn evidence_lines(findings: &[&Finding]) -> Vec<String> {
+    let mut subjects = BTreeMap::<&str, Vec<&Subject>>::new();
+    for finding in findings {
+        subjects.entry(&finding.evidence).or_default().push(&finding.subject);
+    }
+    let mut groups: Vec<_> = subjects.into_iter().map(|(evidence, who)| (who, evidence)).collect();
+    groups.sort();
+    let mut lines = Vec::new();
+    for (subjects, evidence) in groups {
+        lines.push(format!("{}: {evidence}", list(&subjects)));
+        if let [Subject::Paths { paths }] = subjects[..]
+            && paths.len() > 1
+        {
+            lines.push(format!("slowest first: {}", list(&Vec::from_iter(paths))));
+        }
+    }
+    lines
+}
+
+fn list(subjects: &[&Subject]) -> String {
+    let names: Vec<_> = subjects.iter().take(SUBJECTS_SHOWN).map(ToString::to_string).collect();
+    match subjects.len() - names.len() {
+        0 => names.join(", "),
+        more => format!("{} and {more} more", names.join(", ")),
+    }
+}
+
+fn verdict(validation: &Validation) -> String {
+    let word = match validation.verdict {
+        Verdict::Pass => style("pass").green(),
+        Verdict::Fail => style("fail").red(),
+        Verdict::Incomplete => style("incomplete").yellow(),
+    };
+    let kinds = [(Severity::Failure, "failed"), (Severity::NotRun, "not run"), (Severity::Warning, "to note")];
+    let counts = kinds.into_iter().filter_map(|(severity, name)| {
+        let count = validation.findings.iter().filter(|finding| finding.severity == severity).count();
+        (count > 0).then(|| format!(", {count} {name}"))
+    });
+    let (measured, counts) = (validation.measurements.len(), counts.collect::<String>());
+    format!("Verdict: {} ({measured} measured{counts})\n", word.bold())
+}

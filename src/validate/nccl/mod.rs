@@ -1,0 +1,146 @@
+//! The `nccl` suite: collectives within each node, then across all nodes.
+
+mod job;
+
+use std::{collections::BTreeMap, time::Duration};
+
+use futures_util::future::join_all;
+use job::{Job, Placement};
+use serde::{Deserialize, Deserializer};
+
+use super::{
+    Code, Conditions, Context, Finding, Measurement, Subject, Target, Validation, figure,
+    metric::Metric,
+    rdma,
+    settings::{Floors, Time, Tolerance, Within},
+    speed,
+};
+use crate::{
+    bench::nccl::Operation::{AllReduce, AllToAll},
+    profiles::Floor,
+};
+
+#[derive(Clone, Debug, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Settings {
+    pub max_bytes: Within<{ 1 << 20 }, { 1 << 36 }>,
+    pub env: BTreeMap<String, String>,
+    pub deadline: Time,
+    pub tolerance: Tolerance,
+    #[serde(deserialize_with = "floors")]
+    pub floors: Floors,
+}
+
+impl Default for Settings {
+    fn default() -> Self {
+        Self {
+            max_bytes: Within(8 << 30),
+            env: BTreeMap::new(),
+            deadline: Time(Duration::from_secs(300)),
+            tolerance: Tolerance::default(),
+            floors: Floors::default(),
+        }
+    }
+}
+
+fn floors<'de, D: Deserializer<'de>>(input: D) -> Result<Floors, D::Error> {
+    use Metric::*;
+    let own = [NodeAllReduce, NodeAllToAll, PairAllReduce, FleetAllReduce, RingAllReduce, FleetAllToAll];
+    Floors::among(input, &own)
+}
+
+pub(super) async fn run(context: &Context<'_>, found: &mut Validation) {
+    let (mut hosts, bare): (Vec<&Target>, Vec<_>) =
+        context.targets.iter().partition(|target| !target.facts.gpus.is_empty());
+    for target in bare {
+        let evidence = "no NVIDIA GPU is on the PCI bus";
+        found.add(Finding::new(Code::NoGpu, Subject::host(&target.name), evidence));
+    }
+
+    let within = [(AllReduce, Metric::NodeAllReduce), (AllToAll, Metric::NodeAllToAll)];
+    let mut results = join_all(hosts.iter().map(|&host| async move {
+        let placement = match host.facts.gpus.len() {
+            1 => Placement::SharedGpu,
+            _ => Placement::OneNode,
+        };
+        Job { context, hosts: &[host], placement, ring: false }.run(&within).await
+    }))
+    .await;
+    // One node that can't start would stop the job across all.
+    let mut finished = results.iter().map(|result| result.finished);
+    hosts.retain(|_| finished.next() == Some(true));
+
+    match hosts.as_slice() {
+        [host] if host.facts.gpus.len() == 1 => {
+            let evidence = "two ranks shared its only GPU, which tests NCCL and the data but no link";
+            found.add(Finding::new(Code::NcclOneGpu, Subject::host(&host.name), evidence));
+        }
+        [] | [_] => {}
+        hosts => {
+            let reduce = if hosts.len() == 2 { Metric::PairAllReduce } else { Metric::FleetAllReduce };
+            let job = Job { context, hosts, placement: Placement::AllNodes, ring: false };
+            let default = job.run(&[(AllReduce, reduce), (AllToAll, Metric::FleetAllToAll)]).await;
+            let finished = default.finished;
+            results.push(default);
+            if finished {
+                // Trees can hide a slow port; a ring is as slow as its slowest link.
+                results.push(Job { ring: true, ..job }.run(&[(AllReduce, Metric::RingAllReduce)]).await);
+            }
+        }
+    }
+
+    let mut largest = BTreeMap::<(Metric, u16, Option<usize>), Vec<Measurement>>::new();
+    for result in results {
+        for measurement in result.largest {
+            let kind = (measurement.metric, result.gpu_model, measurement.settings.ranks);
+            largest.entry(kind).or_default().push(measurement);
+        }
+        found.absorb(result.found);
+    }
+    for alike in largest.values() {
+        let (alike, tolerance) = (Vec::from_iter(alike), context.settings.suites.nccl.tolerance);
+        found.findings.extend(speed::judge(&alike, tolerance, Code::NcclSlow));
+    }
+}
+
+/// The floor for a job's largest size.
+fn floor(context: &Context, hosts: &[&Target], metric: Metric) -> Option<Floor> {
+    let host = hosts.first()?;
+    let profile = context.profile(host);
+    context.settings.suites.nccl.floors.get(metric, profile).or_else(|| {
+        let (ports, gbps) = rdma::ports_and_line_rate(context, hosts)?;
+        floor_from_ports(metric, host.facts.gpus.len(), ports, gbps)
+    })
+}
+
+/// A ring passes its whole busbw through each node's ports, and healthy fabrics reach 80% of their
+/// rate or more. In an all-to-all each GPU has only its own share of them.
+fn floor_from_ports(metric: Metric, gpus: usize, ports: usize, gbps: f64) -> Option<Floor> {
+    let node = ports.min(gpus) as f64 * gbps / 8.0;
+    let (share, rate, whose) = match metric {
+        Metric::NodeAllReduce | Metric::NodeAllToAll => return None,
+        Metric::FleetAllToAll => (0.5, node / gpus as f64, "a GPU's"),
+        _ => (0.75, node, "a node's"),
+    };
+    let source = format!("{:.0}% of {whose} line rate of {} GB/s", share * 100.0, figure(rate));
+    Some(Floor { value: share * rate, source })
+}
+
+fn conditions(bytes: usize, ranks: usize, placement: Placement) -> Conditions {
+    let loopback = placement == Placement::SharedGpu;
+    Conditions { bytes: Some(bytes), ranks: Some(ranks), loopback, ..Conditions::default() }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn floors_across_nodes_follow_the_ports() {
+        let floor = |metric, ports| floor_from_ports(metric, 8, ports, 400.0).map(|f| f.value);
+        assert_eq!(floor(Metric::RingAllReduce, 8), Some(300.0));
+        assert_eq!(floor(Metric::RingAllReduce, 4), Some(150.0));
+        assert_eq!(floor(Metric::FleetAllToAll, 8), Some(25.0));
+        assert_eq!(floor(Metric::NodeAllReduce, 8), None);
+    }
+}

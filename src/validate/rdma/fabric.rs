@@ -1,0 +1,148 @@
+//! Decides from the facts which ports form the fabric, and which of them are fit to test.
+
+use std::collections::BTreeSet;
+
+use super::{Settings, locate::Seat};
+use crate::{
+    facts::{
+        Facts,
+        ports::{LinkLayer, Port, State},
+    },
+    profiles::Profile,
+    validate::{Code, Finding, Subject, figure},
+};
+
+pub struct Node<'a> {
+    pub name: &'a str,
+    pub facts: &'a Facts,
+    pub profile: Option<&'a Profile>,
+}
+
+/// A port that is up at its full rate.
+#[derive(Clone, Debug)]
+pub struct Member<'a> {
+    pub seat: Seat,
+    pub subject: Subject,
+    pub port: &'a Port,
+    /// The PCI address of its GPU.
+    pub gpu: Option<&'a str>,
+    pub profile: Option<&'a Profile>,
+    pub line_rate: f64,
+}
+
+#[derive(Default)]
+pub struct Fabric<'a> {
+    pub members: Vec<Member<'a>>,
+    pub findings: Vec<Finding>,
+}
+
+impl<'a> Fabric<'a> {
+    pub fn survey(nodes: &[Node<'a>], settings: &Settings) -> Self {
+        let names: Vec<_> = nodes.iter().map(|node| port_names(node.facts, settings)).collect();
+        let fullest = names.iter().max_by_key(|names| names.len()).cloned().unwrap_or_default();
+        let chosen = nodes.iter().zip(&names).flat_map(|(node, names)| {
+            node.facts.ports.iter().filter(|port| names.iter().any(|name| port.is_named(name)))
+        });
+        let active = chosen.filter(|port| port.state == State::Active);
+        let fastest = active.filter_map(|port| port.rate_gbps).reduce(f64::max);
+
+        let mut fabric = Self::default();
+        for (host, (node, names)) in nodes.iter().zip(&names).enumerate() {
+            fabric.count_ports(node, names.len(), fullest.len(), settings);
+            let line_rate = settings.line_rate.map(|rate| rate.0);
+            let line_rate = line_rate.or_else(|| node.profile?.port_gbps).or(fastest);
+            // By name where possible, so that a missing adapter does not shift the rest.
+            let by_name = names.iter().all(|name| fullest.contains(name));
+            for (position, name) in names.iter().enumerate() {
+                let rail = fullest.iter().position(|full| by_name && full == name).unwrap_or(position);
+                fabric.admit(node, name, Seat { host, rail }, line_rate);
+            }
+        }
+        // A lone host's ports can only meet each other, through the switch.
+        if fabric.members.iter().map(|member| member.seat.host).collect::<BTreeSet<_>>().len() == 1 {
+            fabric.members.iter_mut().for_each(|member| member.seat.rail = 0);
+        }
+        fabric
+    }
+
+    fn count_ports(&mut self, node: &Node, count: usize, most_in_fleet: usize, settings: &Settings) {
+        let subject = Subject::host(node.name);
+        let profile = node.profile.filter(|_| settings.ports.is_empty());
+        let (expected, by) = match profile.and_then(|profile| Some((profile.ports?, &profile.name))) {
+            Some((ports, name)) => (ports, format!("profile {name} has")),
+            None => (most_in_fleet, "other hosts have".to_owned()),
+        };
+        if count < expected {
+            let evidence = format!("{count} fabric ports; {by} {expected}");
+            self.findings.push(Finding::new(Code::RdmaPortMissing, subject.clone(), evidence));
+        } else if count == 0 {
+            let evidence = "/sys/class/infiniband lists no port";
+            self.findings.push(Finding::new(Code::NoRdmaPort, subject.clone(), evidence));
+        }
+        if count > 0 && node.facts.gpus.len() > 1 && node.facts.hcas.is_empty() {
+            let evidence = "ports were matched to GPUs by NUMA node and order";
+            self.findings.push(Finding::new(Code::RdmaRailsGuessed, subject, evidence));
+        }
+    }
+
+    fn admit(&mut self, node: &Node<'a>, name: &str, seat: Seat, line_rate: Option<f64>) {
+        let subject = Subject::port(node.name, name);
+        let Some(port) = node.facts.ports.iter().find(|port| port.is_named(name)) else {
+            let evidence = "it is not in /sys/class/infiniband";
+            return self.findings.push(Finding::new(Code::RdmaPortMissing, subject, evidence));
+        };
+        let finding = match (port.state, port.rate_gbps, line_rate) {
+            (State::Active, Some(rate), Some(line)) if rate < line => {
+                let evidence = format!("the link is up at {} of {} Gb/s", figure(rate), figure(line));
+                Finding::new(Code::RdmaLinkRate, subject, evidence)
+            }
+            (State::Active, _, Some(line_rate)) => {
+                let (gpu, profile) = (gpu_of(node.facts, port), node.profile);
+                return self.members.push(Member { seat, subject, port, gpu, profile, line_rate });
+            }
+            (State::Active, _, None) => Finding::new(Code::Unsupported, subject, "it has no rate")
+                .fix("set `line_rate` under [suites.rdma]"),
+            (state, ..) => {
+                let physical = port.physical_state.as_deref().unwrap_or("unknown");
+                let evidence = format!("its state is {state:?}, and its link's is {physical}");
+                let finding = Finding::new(Code::RdmaPortDown, subject, evidence);
+                match state {
+                    State::Init => finding
+                        .cause("no subnet manager has configured the port")
+                        .fix("start the subnet manager; in a cloud, attach the VM to a partition"),
+                    _ => finding,
+                }
+            }
+        };
+        self.findings.push(finding);
+    }
+}
+
+/// Those of the settings, else those of the GPUs, else all InfiniBand ports, else all.
+fn port_names(facts: &Facts, settings: &Settings) -> Vec<String> {
+    let mut names = match [&settings.ports, &facts.hcas].into_iter().find(|names| !names.is_empty()) {
+        Some(names) => names.clone(),
+        None => {
+            let infiniband = |port: &Port| port.link_layer == LinkLayer::InfiniBand;
+            let any = facts.ports.iter().any(infiniband);
+            facts.ports.iter().filter(|port| !any || infiniband(port)).map(Port::name).collect()
+        }
+    };
+    let mut seen = BTreeSet::new();
+    names.retain(|name| seen.insert(name.clone()));
+    names
+}
+
+fn gpu_of<'a>(facts: &'a Facts, port: &Port) -> Option<&'a str> {
+    let mapped = facts.hcas.iter().zip(&facts.gpus).find(|(name, _)| port.is_named(name));
+    let guessed = || {
+        let mut near: Vec<_> = facts.gpus.iter().filter(|gpu| gpu.numa_node == port.numa_node).collect();
+        if near.is_empty() {
+            near.extend(&facts.gpus);
+        }
+        let siblings = facts.ports.iter().filter(|other| other.numa_node == port.numa_node);
+        let position = siblings.take_while(|other| *other != port).count();
+        near.get(position.checked_rem(near.len())?).copied()
+    };
+    mapped.map(|(_, gpu)| gpu).or_else(guessed).map(|gpu| gpu.pci.as_str())
+}

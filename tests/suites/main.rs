@@ -1,0 +1,9 @@
+//! The suites' pairing and judging, on made-up readings. No hardware is needed.
+
+mod docs;
+mod fabric;
+mod gpu_judging;
+mod hardware;
+mod localisation;
+mod settings;
+mod simulated;
