@@ -170,7 +170,7 @@ fn all_pairs_finds_a_path_that_one_round_misses() {
     assert!(fleet.test(11, one_path).findings().is_empty());
     fleet.settings.all_pairs = true;
     let outcome = fleet.test(11, one_path);
-    assert_eq!(outcome.findings(), ["rdma-paths-slow node1 mlx5_0 to node0 mlx5_0"]);
+    assert_eq!(outcome.findings(), ["rdma-paths-slow node0 mlx5_0 to node1 mlx5_0"]);
     assert_eq!(outcome.rounds, 15);
 }
 

@@ -312,9 +312,14 @@ impl Locator {
         self.trials_of[port].iter().copied().find(|&trial| self.peer(trial, port) == port)
     }
 
-    /// Its trials with proven ports of its own rail.
+    /// Its trials with proven ports of its own rail. A peer that is hardly faster may be a slow one
+    /// that passed by luck, and does not count.
     fn witnesses(&self, port: usize) -> impl Iterator<Item = usize> {
-        self.links(port).filter(move |&trial| self.on_one_rail(trial) && self.proven(self.peer(trial, port)))
+        let clearly_faster = self.best_score(port) / (1.0 - self.tolerance / 2.0);
+        self.links(port).filter(move |&trial| {
+            let peer = self.peer(trial, port);
+            self.on_one_rail(trial) && self.proven(peer) && self.best_score(peer) >= clearly_faster
+        })
     }
 
     fn peer(&self, trial: usize, port: usize) -> usize {

@@ -27,7 +27,6 @@ pub async fn measure(
     pairs: &[Pair],
     number: usize,
 ) -> Vec<PathReadings> {
-    let settings = &context.settings.suites.rdma;
     let hosts: BTreeSet<_> = pairs.iter().flat_map(|&(a, b)| [a, b]).map(|port| members[port].seat.host).collect();
     for host in hosts {
         context.progress(context.targets[host], &format!("round {number}"));
