@@ -1,0 +1,242 @@
+//! `pip`: Python packages, judged by their installed metadata and never by pip's prose.
+
+mod editable;
+mod requirement;
+
+use std::path::{Path, PathBuf};
+use std::process::Command;
+
+use nix::unistd::Uid;
+use serde::{Deserialize, Serialize};
+
+use super::{Context, Diff, Lock, Outputs, Resource, Situation};
+use crate::error::{Error, Result};
+use crate::system::files::HostPath;
+use crate::system::process::Runner;
+use crate::system::python::{Distributions, Interpreter, default_venv};
+use editable::Project;
+use requirement::{Requirement, cuda_of_label};
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Pip {
+    #[serde(default)]
+    packages: Vec<Requirement>,
+    editable: Option<HostPath>,
+    index_url: Option<String>,
+    pub venv: Option<HostPath>,
+    /// The interpreter to install for, or to make the venv from.
+    python: Option<String>,
+    build_isolation: Option<bool>,
+    /// The CUDA release that torch must be built for, if its label or the index doesn't say.
+    cuda: Option<String>,
+}
+
+pub struct State {
+    /// The one that packages go to; while `new_venv` is still to be made, the one to make it from.
+    interpreter: Interpreter,
+    new_venv: Option<PathBuf>,
+    installed: Distributions,
+    project: Option<Project>,
+}
+
+impl State {
+    fn installs_for_user(&self) -> bool {
+        !self.interpreter.in_venv && self.new_venv.is_none() && !Uid::effective().is_root()
+    }
+}
+
+impl Pip {
+    /// The interpreter to use, and the venv that has to be made first, if any.
+    fn find_interpreter(&self, runner: &Runner) -> Result<(Interpreter, Option<PathBuf>)> {
+        let base =
+            || Interpreter::probe(Path::new(self.python.as_deref().unwrap_or("python3")), runner);
+        let venv = match &self.venv {
+            Some(venv) => venv.resolve(),
+            None => match base()? {
+                base if base.is_externally_managed() => default_venv(),
+                base => return Ok((base, None)),
+            },
+        };
+        // `python -m venv` writes pip last, so an interrupted one is made again.
+        match ["bin/python", "bin/pip"].iter().all(|file| venv.join(file).exists()) {
+            true => Ok((Interpreter::probe(&venv.join("bin/python"), runner)?, None)),
+            false => Ok((base()?, Some(venv))),
+        }
+    }
+
+    /// The CUDA that this requirement, if it is torch, has to be built for.
+    fn wanted_cuda(&self, requirement: &Requirement) -> Option<String> {
+        let of_index =
+            || cuda_of_label(self.index_url.as_ref()?.trim_end_matches('/').rsplit('/').next()?);
+        (requirement.name == "torch")
+            .then(|| self.cuda.clone().or_else(|| requirement.cuda()).or_else(of_index))
+            .flatten()
+    }
+
+    /// How the installed torch is for another CUDA, if it is.
+    fn wrong_cuda(&self, requirement: &Requirement, installed: &Distributions) -> Option<String> {
+        let (wanted, built_for) =
+            (self.wanted_cuda(requirement)?, &installed.get(&requirement.name)?.cuda);
+        (built_for.as_ref() != Some(&wanted)).then(|| match built_for {
+            Some(cuda) => format!("built for CUDA {cuda}, not {wanted}"),
+            None => format!("built without CUDA, not for {wanted}"),
+        })
+    }
+
+    fn install(&self, state: &State, python: &Path, runner: &Runner) -> Command {
+        let mut command = runner.command(python);
+        command
+            .args([
+                "-m",
+                "pip",
+                "install",
+                "--no-input",
+                "--disable-pip-version-check",
+                "--no-warn-script-location",
+            ])
+            .current_dir("/");
+        command.args(state.installs_for_user().then_some("--user"));
+        command.args((self.build_isolation == Some(false)).then_some("--no-build-isolation"));
+        command.args(self.index_url.iter().map(|url| format!("--index-url={url}")));
+        // A build finds the venv's own tools, such as ninja, only through PATH.
+        let path = command
+            .get_envs()
+            .find(|(name, _)| *name == "PATH")
+            .and_then(|(_, path)| path.map(ToOwned::to_owned));
+        let mut folders = vec![crate::system::files::parent_of(python).to_owned()];
+        folders.extend(std::env::split_paths(
+            &path.or_else(|| std::env::var_os("PATH")).unwrap_or_default(),
+        ));
+        command.envs(std::env::join_paths(folders).map(|path| ("PATH", path)));
+        command
+    }
+}
+
+impl Resource for Pip {
+    type State = State;
+
+    const ACTS_WITHOUT_DEBT: bool = true;
+    const OUTPUTS: &'static [&'static str] = &["python", "site_packages"];
+
+    fn check_keys(has: &dyn Fn(&str) -> bool) -> Result<()> {
+        match has("packages") == has("editable") {
+            true => Err(Error::new("a `pip` task has either `packages` or `editable`")),
+            false => Ok(()),
+        }
+    }
+
+    fn locks(&self, home: &Path) -> Vec<Lock> {
+        // Only the host can tell which environment a task without `venv` means, so those share a
+        // lock with the default venv.
+        let venv = self
+            .venv
+            .as_ref()
+            .map(|venv| venv.under(home))
+            .filter(|venv| !venv.ends_with("fabprov/venv"));
+        let mut locks = vec![Lock::Python(venv)];
+        locks.extend(self.editable.iter().map(|source| Lock::Path(source.under(home))));
+        locks
+    }
+
+    fn observe(&self, Context { runner, .. }: &Context) -> Result<State> {
+        let (interpreter, new_venv) = self.find_interpreter(runner)?;
+        let installed =
+            if new_venv.is_some() { Distributions::new() } else { interpreter.distributions() };
+        let isolated = self.build_isolation != Some(false);
+        let project = self.editable.as_ref().map(|source| {
+            Project::read(&source.resolve(), &interpreter, &installed, isolated, runner)
+        });
+        Ok(State { project: project.transpose()?, interpreter, new_venv, installed })
+    }
+
+    fn diff(&self, state: &State, situation: &Situation) -> Result<Diff> {
+        let mut diff = Diff::default();
+        let interpreter = &state.interpreter;
+        match &state.new_venv {
+            Some(venv) => diff.change(format!("create the venv {}", venv.display())),
+            None => {
+                diff.output("python", interpreter.executable.display());
+                diff.output(
+                    "site_packages",
+                    if state.installs_for_user() {
+                        &interpreter.user_site
+                    } else {
+                        &interpreter.site
+                    }
+                    .display(),
+                );
+            }
+        }
+        let describe = |requirement: &Requirement| match (
+            state.installed.get(&requirement.name),
+            self.wrong_cuda(requirement, &state.installed),
+        ) {
+            (None, _) => Some(requirement.text.clone()),
+            (Some(found), Some(why)) => {
+                Some(format!("{} (has {}, {why})", requirement.text, found.version))
+            }
+            (Some(found), None) => (!requirement.is_met_by(found))
+                .then(|| format!("{} (has {})", requirement.text, found.version)),
+        };
+        let missing: Vec<_> = self.packages.iter().filter_map(describe).collect();
+        if !missing.is_empty() {
+            diff.change(format!("install {}", missing.join(", ")));
+            diff.if_stuck =
+                Some("check that `index_url` offers this version, and for torch this CUDA".into());
+        }
+        if let Some(project) = &state.project
+            && let Some(reason) =
+                project.reason_to_build().or_else(|| situation.is_owed().then(|| situation.debt()))
+        {
+            diff.change(format!("build {} ({reason})", project.source.display()));
+        }
+        Ok(diff)
+    }
+
+    fn apply(&self, state: &State, _: &Diff, context: &Context) -> Result<Outputs> {
+        let runner = &context.runner;
+        let mut python = state.interpreter.executable.clone();
+        if let Some(venv) = &state.new_venv {
+            runner
+                .run(runner.command(&python).args(["-m", "venv"]).arg(venv))
+                .map_err(|error| error.hint("on Debian and Ubuntu, install python3-venv first"))?;
+            python = venv.join("bin/python");
+        } else if !state.installed.contains_key("pip") {
+            return Err(Error::new(format!("{} has no pip", python.display()))
+                .hint("on Debian and Ubuntu, install python3-pip first"));
+        }
+        let install = |command: &mut Command| runner.try_run(command)?.success("`pip install`");
+        // pip takes any build of the right version to be good enough. The dependencies are
+        // replaced too, because those of different CUDAs overwrite each other's files.
+        for torch in self
+            .packages
+            .iter()
+            .filter(|requirement| self.wrong_cuda(requirement, &state.installed).is_some())
+        {
+            install(self.install(state, &python, runner).args(["--force-reinstall", &torch.text]))?;
+        }
+        let installed = Interpreter::probe(&python, runner)?.distributions();
+        let is_met = |requirement: &Requirement| {
+            installed.get(&requirement.name).is_some_and(|found| requirement.is_met_by(found))
+        };
+        if !self.packages.iter().all(is_met) {
+            // All are named, so that none is moved off its pin to suit another. A torch that is
+            // right is named by its own version, since its label may be missing.
+            let named =
+                self.packages.iter().map(|requirement| match installed.get(&requirement.name) {
+                    Some(found) if requirement.cuda().is_some() && is_met(requirement) => {
+                        format!("{}=={}", requirement.name, found.version)
+                    }
+                    _ => requirement.text.clone(),
+                });
+            install(self.install(state, &python, runner).args(named))?;
+        }
+        if let Some(project) = &state.project {
+            project.forget_build()?;
+            install(self.install(state, &python, runner).arg("--editable").arg(&project.source))?;
+            self.observe(context)?.project.iter().try_for_each(Project::record_build)?;
+        }
+        Ok(Outputs::new())
+    }
+}

@@ -1,0 +1,225 @@
+//! `reboot`: for a debt, or for upstream `modprobe` options that are not live.
+//!
+//! What a reboot is for is written down before it, and checked after it. If it did not help, the
+//! record keeps later runs from trying the same thing again.
+
+use std::path::{Path, PathBuf};
+use std::time::{Duration, Instant};
+
+use serde::{Deserialize, Serialize};
+
+use super::initramfs::Image;
+use super::{Context, Diff, Modprobe, Outputs, Resource, Role, Situation};
+use crate::error::{Error, Result};
+use crate::facts::{gpus, ports};
+use crate::system::modules::{self, Config};
+use crate::system::{boot, files, read_value, sha256, state_dir};
+
+/// sshd can be up well before the driver is loaded and the links have trained.
+const SETTLE_TIME: Duration = Duration::from_secs(180);
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Reboot {}
+
+#[derive(Serialize, Deserialize)]
+struct Attempt {
+    from_boot: String,
+    /// The tasks whose modules were loaded, and so must be again.
+    modules: Vec<Modprobe>,
+    /// A hash of everything that decides the modules' options.
+    setup: String,
+    gpus: usize,
+    active_ports: Vec<String>,
+}
+
+pub struct State {
+    stale: Vec<String>,
+    /// What is still wrong after an earlier reboot with this same setup.
+    tried: Option<Error>,
+    attempt: Attempt,
+}
+
+fn record_path() -> PathBuf {
+    state_dir().join("reboot.json")
+}
+
+/// A software port is made by a task, so it is not expected back by itself.
+fn active_ports() -> Vec<String> {
+    let ports = ports::read(Path::new("/")).into_iter();
+    ports
+        .filter(|port| port.state == ports::State::Active && port.pci.is_some())
+        .map(|port| port.name())
+        .collect()
+}
+
+/// Why options that are in modprobe.d did not reach the module.
+fn likely_cause(task: &Modprobe) -> String {
+    let module = modules::canonical(&task.module);
+    let command_line = read_value("/proc/cmdline").unwrap_or_default();
+    let overrides = |word: &&str| {
+        word.split_once('.').is_some_and(|(name, option)| {
+            modules::canonical(name) == module
+                && task.declared().contains_key(&modules::split_option(option).0)
+        })
+    };
+    if let Some(word) = command_line.split_whitespace().find(overrides) {
+        return format!(
+            "the kernel's command line sets {word}, which overrides modprobe.d; remove it from the boot loader"
+        );
+    }
+    let host = Config::of_host();
+    if let Ok(image) = Image::of_next_boot(false)
+        && let Some(fault) = image.faults(std::slice::from_ref(task), &host).first()
+    {
+        return format!(
+            "the initramfs is stale ({fault}); put an `initramfs` task between the options and the reboot"
+        );
+    }
+    let installs = |line: &str| {
+        line.split_whitespace().take(2).map(modules::canonical).eq(["install", &module])
+    };
+    match host.0.iter().find(|file| file.text().lines().any(installs)) {
+        Some(file) => format!(
+            "{} loads {module} with an `install` command, which drops its options",
+            file.path.display()
+        ),
+        None => format!(
+            "the configuration is right, so {module} is loaded in some other way, or refuses the value; see `dmesg`"
+        ),
+    }
+}
+
+impl Attempt {
+    /// What should have come back and has not. Waiting may help.
+    fn missing(&self) -> Option<Error> {
+        let unloaded = self.modules.iter().filter(|task| task.stale_options().is_none());
+        let mut missing: Vec<_> =
+            unloaded.map(|task| format!("the module {} is not loaded", task.module)).collect();
+        let gpus = gpus::read(Path::new("/")).len();
+        if gpus < self.gpus {
+            missing.push(format!("only {gpus} of {} GPUs are there", self.gpus));
+        }
+        let active = active_ports();
+        missing.extend(
+            self.active_ports
+                .iter()
+                .filter(|port| !active.contains(port))
+                .map(|port| format!("the port {port} is not active")),
+        );
+        (!missing.is_empty()).then(|| {
+            Error::new(format!("after the reboot, {}", missing.join(", and "))).hint(format!(
+                "see `dmesg` on the host; to accept it as it is, delete {}",
+                record_path().display()
+            ))
+        })
+    }
+
+    /// An option that the loaded module still lacks. Waiting can't help.
+    fn ineffective(&self) -> Option<Error> {
+        self.modules.iter().find_map(|task| {
+            let stale = task.stale_options().filter(|stale| !stale.is_empty())?;
+            Some(Error::new(format!("after the reboot, {}: {}", stale.join(", and "), likely_cause(task)))
+                .hint("fabprov will not reboot again for the same configuration; mend the cause, and reboot by hand if that is outside modprobe.d and the initramfs"))
+        })
+    }
+}
+
+impl Resource for Reboot {
+    type State = State;
+
+    const ROLE: Role = Role::Reboot;
+    const NEEDS_ROOT: bool = true;
+    const ACTS_WITHOUT_DEBT: bool = true;
+
+    fn check_keys(has: &dyn Fn(&str) -> bool) -> Result<()> {
+        match has("retries") {
+            true => Err(Error::new("a reboot is never retried")
+                .hint("remove `retries`; `timeout` sets how long to wait")),
+            false => Ok(()),
+        }
+    }
+
+    fn observe(&self, Context { situation, .. }: &Context) -> Result<State> {
+        let loaded =
+            situation.modules.iter().filter_map(|task| Some((task.clone(), task.stale_options()?)));
+        let (modules, stale): (Vec<_>, Vec<_>) = loaded.unzip();
+        let (stale, earlier) = (stale.concat(), files::read_json::<Attempt>(&record_path()));
+        let mut attempt = Attempt {
+            from_boot: boot::id(),
+            modules,
+            setup: String::new(),
+            gpus: 0,
+            active_ports: Vec::new(),
+        };
+        if stale.is_empty() && earlier.is_none() && !situation.is_owed() {
+            return Ok(State { stale, tried: None, attempt });
+        }
+        let host = Config::of_host();
+        let image_faults = || {
+            Image::of_next_boot(situation.applying)
+                .map(|image| image.faults(&situation.modules, &host))
+                .ok()
+        };
+        let image_faults = (!situation.modules.is_empty()).then(image_faults);
+        let configs = host
+            .0
+            .iter()
+            .filter(|file| situation.modules.iter().any(|task| file.text().contains(&task.module)));
+        attempt.setup = sha256(
+            serde_json::json!([situation.modules, configs.collect::<Vec<_>>(), image_faults])
+                .to_string(),
+        );
+        (attempt.gpus, attempt.active_ports) = (gpus::read(Path::new("/")).len(), active_ports());
+
+        let earlier = earlier.filter(|earlier| {
+            earlier.from_boot != attempt.from_boot && earlier.setup == attempt.setup
+        });
+        let tried = earlier.and_then(|earlier| earlier.ineffective().or_else(|| earlier.missing()));
+        if tried.is_none() && stale.is_empty() && !situation.is_owed() && situation.applying {
+            files::remove(&record_path())?;
+        }
+        Ok(State { stale, tried, attempt })
+    }
+
+    fn diff(&self, state: &State, situation: &Situation) -> Result<Diff> {
+        let mut reasons = state.stale.clone();
+        match &state.tried {
+            _ if situation.is_owed() => reasons.insert(0, situation.debt()),
+            Some(error) => return Err(error.clone()),
+            None => {}
+        }
+        let mut diff = Diff::default();
+        if !reasons.is_empty() {
+            diff.change(format!("reboot ({})", reasons.join("; ")));
+            diff.disruptive = Some("it reboots the host".into());
+        }
+        Ok(diff)
+    }
+
+    fn apply(&self, state: &State, _: &Diff, Context { runner, .. }: &Context) -> Result<Outputs> {
+        files::write_json(&record_path(), &state.attempt)?;
+        nix::unistd::sync();
+        runner.run(&mut runner.tool("reboot"))?;
+        Ok(Outputs::new())
+    }
+
+    fn confirm(&self, Context { runner, .. }: &Context) -> Result<()> {
+        let attempt: Attempt = files::read_json(&record_path()).ok_or_else(|| {
+            Error::new(format!(
+                "{} did not survive the reboot, so other changes may not have either",
+                record_path().display()
+            ))
+            .hint("this host seems to boot from an image: change that image instead")
+        })?;
+        let began = Instant::now();
+        while let Some(missing) = attempt.missing() {
+            if began.elapsed() > SETTLE_TIME || runner.time_left().is_zero() {
+                return Err(missing);
+            }
+            runner.report(format!("waiting: {missing}"));
+            std::thread::sleep(Duration::from_secs(1));
+        }
+        attempt.ineffective().map_or_else(|| files::remove(&record_path()), Err)
+    }
+}

@@ -1,0 +1,82 @@
+//! One task on one host, as the controller sends it.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::time::Duration;
+
+use serde::{Deserialize, Serialize};
+
+use super::{Context, Diff, Modprobe, Offer, Peer, Spec};
+use crate::error::Result;
+use crate::system::process::{Progress, Runner};
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Step {
+    pub spec: Spec,
+    pub env: BTreeMap<String, String>,
+    pub timeout: Duration,
+    pub situation: Situation,
+}
+
+/// What the engine knows and the host can't.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct Situation {
+    pub task: String,
+    /// False in a plan, which must not write even a cache.
+    pub applying: bool,
+    /// The task has `on_change`.
+    pub on_change: bool,
+    /// The tasks whose changes this one has yet to answer.
+    pub causes: BTreeSet<String>,
+    /// This is the second look, after a change.
+    pub just_applied: bool,
+    /// The `modprobe` tasks upstream.
+    pub modules: Vec<Modprobe>,
+    /// For a cross-host task, every host that takes part; until offers are made, only this one.
+    pub peers: Vec<Peer>,
+    /// This host's name among `peers`.
+    pub host: String,
+}
+
+impl Situation {
+    pub fn is_owed(&self) -> bool {
+        !self.causes.is_empty()
+    }
+
+    /// "a, b changed"
+    pub fn debt(&self) -> String {
+        format!("{} changed", self.causes.iter().cloned().collect::<Vec<_>>().join(", "))
+    }
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub enum Converged {
+    /// What was changed, with the outputs as they are now.
+    Done(Diff),
+    /// Nothing was changed, because it needs a place in the rollout.
+    WouldDisrupt(String),
+}
+
+impl Step {
+    fn context(&self, progress: Progress) -> Context {
+        Context {
+            situation: self.situation.clone(),
+            runner: Runner::new(self.timeout, self.env.clone(), progress),
+        }
+    }
+
+    pub fn assess(&self, progress: Progress) -> Result<Diff> {
+        self.spec.resource().assess(&self.context(progress))
+    }
+
+    pub fn converge(&self, may_disrupt: bool, progress: Progress) -> Result<Converged> {
+        self.spec.resource().converge(self.context(progress), may_disrupt)
+    }
+
+    pub fn offer(&self, progress: Progress) -> Result<Offer> {
+        self.spec.resource().make_offer(&self.context(progress))
+    }
+
+    pub fn confirm(&self, progress: Progress) -> Result<()> {
+        self.spec.resource().confirm_step(&self.context(progress))
+    }
+}

@@ -1,0 +1,51 @@
+//! How a Linux host is read and changed. Facts and task kinds are built on this.
+
+pub mod boot;
+pub mod dpkg;
+pub mod files;
+pub mod initrd;
+pub mod modules;
+pub mod process;
+pub mod python;
+pub mod text;
+
+use std::path::PathBuf;
+
+use nix::unistd::Uid;
+use sha2::{Digest, Sha256};
+
+pub const ROOT_STATE_DIR: &str = "/var/lib/fabprov";
+
+pub fn home() -> PathBuf {
+    std::env::home_dir().unwrap_or_else(|| "/".into())
+}
+
+pub fn hostname() -> String {
+    nix::unistd::gethostname().unwrap_or_default().to_string_lossy().into_owned()
+}
+
+pub fn user_name() -> String {
+    let uid = Uid::effective();
+    nix::unistd::User::from_uid(uid)
+        .ok()
+        .flatten()
+        .map_or_else(|| uid.to_string(), |user| user.name)
+}
+
+/// Where this account keeps what it must remember. A home may be shared, hence the host's name.
+pub fn state_dir() -> PathBuf {
+    match Uid::effective().is_root() {
+        true => ROOT_STATE_DIR.into(),
+        false => home().join(".local/state/fabprov/hosts").join(hostname()),
+    }
+}
+
+pub fn sha256(bytes: impl AsRef<[u8]>) -> String {
+    data_encoding::HEXLOWER.encode(&Sha256::digest(bytes))
+}
+
+/// Reads a small file, trimmed; `None` if it is missing, unreadable or empty.
+pub fn read_value(path: impl AsRef<std::path::Path>) -> Option<String> {
+    let bytes = std::fs::read(path).ok()?;
+    Some(String::from_utf8_lossy(&bytes).trim().to_owned()).filter(|text| !text.is_empty())
+}
