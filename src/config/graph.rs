@@ -1,0 +1,218 @@
+//! The tasks as a directed acyclic graph.
+
+use std::collections::{BTreeSet, HashMap};
+
+use petgraph::Direction::{Incoming, Outgoing};
+use petgraph::algo::{kosaraju_scc, toposort};
+use petgraph::graph::{DiGraph, NodeIndex};
+use petgraph::visit::{Dfs, Reversed, Walker};
+
+use super::document::Span;
+use super::{Task, suggest};
+use crate::error::{Error, Result};
+use crate::resources::Role;
+
+/// Every kind has these besides its own.
+const COMMON_OUTPUTS: [&str; 2] = ["changed", "skipped"];
+
+/// Also the task's place in the playbooks.
+pub type TaskId = NodeIndex;
+
+#[derive(Clone, Copy, PartialEq)]
+enum Edge {
+    After,
+    OnChange,
+    /// A template uses one of its outputs.
+    Output,
+}
+
+pub struct Graph {
+    graph: DiGraph<Task, Edge>,
+    order: Vec<TaskId>,
+}
+
+impl std::ops::Index<TaskId> for Graph {
+    type Output = Task;
+
+    fn index(&self, id: TaskId) -> &Task {
+        &self.graph[id]
+    }
+}
+
+impl Graph {
+    pub(super) fn new(tasks: Vec<Task>) -> Result<Self> {
+        let mut graph = DiGraph::<Task, Edge>::new();
+        let mut ids = HashMap::new();
+        for task in tasks {
+            let (name, span) = (task.name.clone(), task.span.clone());
+            if let Some(first) = ids.insert(name.clone(), graph.add_node(task)) {
+                let first = graph[first].location();
+                return Err(span.error(format!("two tasks are named `{name}`")).hint(format!(
+                    "rename this one, or the one at {}:{}",
+                    first.file, first.line
+                )));
+            }
+        }
+        for id in graph.node_indices() {
+            let edges = edges_into(&graph, id, &ids)
+                .map_err(|error| error.context(format!("task `{}`", graph[id].name)))?;
+            for (from, edge) in edges {
+                graph.add_edge(from, id, edge);
+            }
+        }
+        toposort(&graph, None).map_err(|cycle| describe_cycle(&graph, cycle.node_id()))?;
+        let mut graph = Self { graph, order: Vec::new() };
+        graph.order = graph.reading_order();
+        graph.check_rollout()?;
+        Ok(graph)
+    }
+
+    /// Every task after its dependencies, and otherwise as written.
+    fn reading_order(&self) -> Vec<TaskId> {
+        let mut waiting: Vec<_> =
+            self.graph.node_indices().map(|id| self.dependencies(id).len()).collect();
+        let mut ready: BTreeSet<_> = self.graph.externals(Incoming).collect();
+        let mut order = Vec::new();
+        while let Some(id) = ready.pop_first() {
+            order.push(id);
+            for next in self.dependents(id) {
+                waiting[next.index()] -= 1;
+                ready.extend((waiting[next.index()] == 0).then_some(next));
+            }
+        }
+        order
+    }
+
+    fn check_rollout(&self) -> Result<()> {
+        for &id in &self.order {
+            let task = &self[id];
+            let restarts = task.kind.role == Role::MayDisrupt
+                && task.kind.name == "service"
+                && !task.on_change.is_empty();
+            if (task.disruptive || restarts || task.kind.role == Role::Reboot)
+                && let Some(cross_host) = self.cross_host_ancestor(id)
+            {
+                let other = &self[cross_host].name;
+                return Err(task.span.error(format!("the disruptive task `{}` depends on the cross-host task `{other}`", task.name))
+                    .hint(format!("cross-host tasks wait until the rollout has ended: put `{other}` after it instead")));
+            }
+        }
+        Ok(())
+    }
+
+    pub fn order(&self) -> &[TaskId] {
+        &self.order
+    }
+
+    pub fn dependencies(&self, id: TaskId) -> BTreeSet<TaskId> {
+        self.graph.neighbors_directed(id, Incoming).collect()
+    }
+
+    pub fn dependents(&self, id: TaskId) -> BTreeSet<TaskId> {
+        self.graph.neighbors_directed(id, Outgoing).collect()
+    }
+
+    fn linked(&self, id: TaskId, direction: petgraph::Direction, kind: Edge) -> BTreeSet<TaskId> {
+        use petgraph::visit::EdgeRef;
+        let edges = self.graph.edges_directed(id, direction).filter(|edge| *edge.weight() == kind);
+        edges
+            .map(|edge| if direction == Incoming { edge.source() } else { edge.target() })
+            .collect()
+    }
+
+    /// The tasks in its `on_change`.
+    pub fn causes(&self, id: TaskId) -> BTreeSet<TaskId> {
+        self.linked(id, Incoming, Edge::OnChange)
+    }
+
+    /// The tasks that have it in their `on_change`.
+    pub fn debtors(&self, id: TaskId) -> BTreeSet<TaskId> {
+        self.linked(id, Outgoing, Edge::OnChange)
+    }
+
+    pub fn ancestors(&self, id: TaskId) -> BTreeSet<TaskId> {
+        Dfs::new(&self.graph, id).iter(Reversed(&self.graph)).skip(1).collect()
+    }
+
+    pub fn descendants(&self, id: TaskId) -> BTreeSet<TaskId> {
+        Dfs::new(&self.graph, id).iter(&self.graph).skip(1).collect()
+    }
+
+    pub fn cross_host_ancestor(&self, id: TaskId) -> Option<TaskId> {
+        self.ancestors(id).into_iter().find(|ancestor| self[*ancestor].kind.role == Role::CrossHost)
+    }
+
+    /// The tasks whose outputs its templates can see.
+    pub fn visible_to(&self, id: TaskId) -> BTreeSet<TaskId> {
+        match self[id].references.iter().any(|(reference, _)| reference == "tasks") {
+            true => self.ancestors(id),
+            false => self.linked(id, Incoming, Edge::Output),
+        }
+    }
+}
+
+fn edges_into(
+    graph: &DiGraph<Task, Edge>,
+    id: TaskId,
+    ids: &HashMap<String, TaskId>,
+) -> Result<Vec<(TaskId, Edge)>> {
+    let find = |name: &str, span: &Span| {
+        let names = graph.node_weights().map(|task| task.name.as_str());
+        ids.get(name).copied().ok_or_else(|| {
+            span.error(format!("there is no task named `{name}`")).hint(suggest(name, names))
+        })
+    };
+    let task = &graph[id];
+    let mut edges = Vec::new();
+    for (names, edge) in [(&task.after, Edge::After), (&task.on_change, Edge::OnChange)] {
+        for (name, span) in names {
+            edges.push((find(name, span)?, edge));
+        }
+    }
+    for (reference, span) in &task.references {
+        match reference.split('.').collect::<Vec<_>>()[..] {
+            ["tasks"] if task.after.is_empty() && task.on_change.is_empty() => {
+                return Err(span
+                    .error("this use of `tasks` does not say which task it needs")
+                    .hint("write `tasks.NAME.OUTPUT`, or name the task in `after`"));
+            }
+            ["tasks", name, ref rest @ ..] => {
+                let from = find(name, span)?;
+                let outputs = || graph[from].kind.outputs.iter().copied().chain(COMMON_OUTPUTS);
+                if let Some(output) =
+                    rest.first().filter(|output| !outputs().any(|known| known == **output))
+                {
+                    return Err(span
+                        .error(format!("the task `{name}` has no output `{output}`"))
+                        .hint(suggest(output, outputs())));
+                }
+                edges.push((from, Edge::Output));
+            }
+            _ => {}
+        }
+    }
+    Ok(edges)
+}
+
+fn describe_cycle(graph: &DiGraph<Task, Edge>, near: TaskId) -> Error {
+    let is_cyclic =
+        |group: &Vec<TaskId>| group.len() > 1 || graph.contains_edge(group[0], group[0]);
+    let group = kosaraju_scc(graph).into_iter().find(is_cyclic).unwrap_or_default();
+    // Inside such a group, following any dependency comes back to a task already passed.
+    let mut path = vec![group.iter().copied().min().unwrap_or(near)];
+    while let Some(next) =
+        graph.neighbors_directed(path[path.len() - 1], Incoming).find(|id| group.contains(id))
+    {
+        let seen = path.iter().position(|id| *id == next);
+        path.push(next);
+        if let Some(start) = seen {
+            path.drain(..start);
+            break;
+        }
+    }
+    let names: Vec<_> = path.iter().map(|id| graph[*id].name.as_str()).collect();
+    graph[path[0]]
+        .span
+        .error(format!("tasks wait for each other in a cycle: {}", names.join(" → ")))
+        .hint("remove one `after`, `on_change` or use of `tasks` along it")
+}

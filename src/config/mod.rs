@@ -1,0 +1,42 @@
+//! Inventories, playbooks, variables and templates. Every error here is bad input.
+
+mod decode;
+mod document;
+mod graph;
+mod hosts;
+mod inventory;
+mod playbook;
+mod project;
+mod shell;
+mod task;
+mod template;
+mod units;
+
+pub use document::Node;
+pub use graph::{Graph, TaskId};
+pub use hosts::{Host, HostKeys, SshSettings, expand_hosts};
+pub use inventory::{Inventory, Rollout};
+pub use project::{Project, Selection};
+pub use task::Task;
+pub use template::Scope;
+pub use units::{Interval, Share};
+
+/// "did you mean ...?", or else the choices.
+pub fn suggest<'a>(wrong: &str, choices: impl IntoIterator<Item = &'a str>) -> String {
+    const SHOWN: usize = 24;
+    let choices: Vec<_> = choices.into_iter().collect();
+    let distance =
+        |choice: &str| strsim::damerau_levenshtein(&wrong.to_lowercase(), &choice.to_lowercase());
+    let nearest = choices
+        .iter()
+        .filter(|choice| distance(choice) <= wrong.len().div_ceil(3))
+        .min_by_key(|choice| distance(choice));
+    match nearest {
+        Some(nearest) => format!("did you mean `{nearest}`?"),
+        None if choices.is_empty() => "there are none to choose from".into(),
+        None if choices.len() > SHOWN => {
+            format!("the choices are {}, and more", choices[..SHOWN].join(", "))
+        }
+        None => format!("the choices are {}", choices.join(", ")),
+    }
+}

@@ -1,0 +1,96 @@
+//! Playbooks, bundled or the user's, and what they include.
+
+use std::collections::HashSet;
+use std::path::PathBuf;
+use std::sync::Arc;
+
+use include_dir::{Dir, include_dir};
+
+use super::document::{Node, Source, Span};
+use super::inventory::read_suites;
+use super::template::{Vars, read_vars};
+use super::{Task, suggest};
+use crate::error::{Location, Result};
+
+static BUNDLED: Dir = include_dir!("$CARGO_MANIFEST_DIR/playbooks");
+
+const MAX_INCLUDE_DEPTH: usize = 16;
+const MAX_TASKS: usize = 5000;
+
+/// All that a list of playbooks declares. One that is included twice counts once.
+#[derive(Default)]
+pub struct Playbooks {
+    pub tasks: Vec<Task>,
+    /// A playbook's own override those of what it includes.
+    pub vars: Vars,
+    pub suites: Vec<(String, Location)>,
+    loaded: HashSet<PathBuf>,
+}
+
+/// The playbook, and a path that is the same however it was named.
+fn find(name: &str, named_at: &Span) -> Result<(Arc<Source>, PathBuf)> {
+    if name.ends_with(".toml") {
+        let path = named_at.source.folder.join(name);
+        let source = Source::read(&path).map_err(|error| {
+            error.at(named_at.location()).hint("a path is relative to the file that names it")
+        })?;
+        return Ok((source, path.canonicalize().unwrap_or(path)));
+    }
+    let text = BUNDLED
+        .get_file(format!("{name}.toml"))
+        .and_then(|file| file.contents_utf8())
+        .ok_or_else(|| {
+            let bundled = BUNDLED.files().filter_map(|file| file.path().file_stem()?.to_str());
+            named_at
+                .error(format!("no playbook named `{name}` is bundled"))
+                .hint(format!("the path of your own ends in .toml; {}", suggest(name, bundled)))
+        })?;
+    Ok((
+        Arc::new(Source {
+            name: format!("bundled:{name}.toml"),
+            folder: PathBuf::new(),
+            text: text.into(),
+        }),
+        name.into(),
+    ))
+}
+
+impl Playbooks {
+    pub fn load(names: &[(String, Span)]) -> Result<Self> {
+        let mut playbooks = Self::default();
+        playbooks.include(names, &[])?;
+        Ok(playbooks)
+    }
+
+    fn include(&mut self, names: &[(String, Span)], includers: &[PathBuf]) -> Result<()> {
+        for (name, named_at) in names {
+            let (source, identity) = find(name, named_at)?;
+            if includers.contains(&identity) {
+                return Err(named_at
+                    .error(format!("{name} includes itself"))
+                    .hint("move what both playbooks need into a third"));
+            }
+            if includers.len() >= MAX_INCLUDE_DEPTH {
+                return Err(named_at
+                    .error(format!("includes go deeper than the limit of {MAX_INCLUDE_DEPTH}")));
+            }
+            if !self.loaded.insert(identity.clone()) {
+                continue;
+            }
+            let root = Node::parse(&source)?;
+            root.only_keys(&["include", "validate", "vars", "tasks"])?;
+            self.include(&root.names("include")?, &[includers, &[identity]].concat())?;
+            self.vars.extend(read_vars(&root)?);
+            self.suites.extend(read_suites(&root)?);
+            for entry in root.entries_of("tasks")? {
+                if self.tasks.len() == MAX_TASKS {
+                    return Err(entry
+                        .key_span
+                        .error(format!("the playbooks are over the limit of {MAX_TASKS} tasks")));
+                }
+                self.tasks.push(Task::read(entry)?);
+            }
+        }
+        Ok(())
+    }
+}
