@@ -128,7 +128,8 @@ impl Worker {
         let (Some(stdout), Some(stderr)) = (child.stdout.take(), child.stderr.take()) else {
             return Err(Failure::failed("the benchmark has no pipes"));
         };
-        let (outcomes, output) = (BufReader::new(stdout).lines(), tokio::spawn(last_output(stderr)));
+        let (outcomes, output) =
+            (BufReader::new(stdout).lines(), tokio::spawn(last_output(stderr)));
         Ok(Self { child, outcomes, output, _folder: folder })
     }
 
@@ -159,7 +160,8 @@ impl Worker {
 
 /// The worker runs in a temporary folder, which also holds the links to its libraries.
 fn prepare(launch: &Launch) -> Result<(Command, TempDir)> {
-    let folder = TempDir::with_prefix("fabprov-bench-").context("cannot make a temporary folder")?;
+    let folder =
+        TempDir::with_prefix("fabprov-bench-").context("cannot make a temporary folder")?;
     let mut search = vec![folder.path().to_owned()];
     search.extend(env::var_os("LD_LIBRARY_PATH").iter().flat_map(env::split_paths));
     for library in &launch.libraries {

@@ -1,0 +1,92 @@
+//! Messages between the controller and the agent: JSON in length-prefixed frames.
+//!
+//! Both ends are always the same build, so nothing here is versioned except the [`Journal`].
+
+mod client;
+mod frames;
+mod job;
+mod journal;
+
+use serde::{Deserialize, Serialize};
+
+pub use client::Client;
+pub use frames::{Outbox, incoming};
+pub use job::{Ending, Job, JobEnd};
+pub use journal::Journal;
+
+use crate::bench::messages as bench;
+use crate::error::{Error, Result};
+use crate::facts::{Facts, Scope, Snapshot, health};
+use crate::resources::{Converged, Diff, Offer, Step};
+
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Call {
+    pub id: u64,
+    pub as_root: bool,
+    pub request: Request,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub enum Request {
+    Ping,
+    Facts,
+    Snapshot(Scope),
+    /// Who is using the host.
+    Busy,
+    /// Takes the host's lock until the agent exits, and reads the journal.
+    Hold {
+        controller: String,
+    },
+    ReadJournal,
+    WriteJournal(Journal),
+    /// Observes and diffs, but only once the earlier `Assess` of each task in `after` has found
+    /// nothing to change. A whole graph can so be asked in one round trip.
+    Assess {
+        step: Box<Step>,
+        after: Vec<String>,
+    },
+    /// Observes, diffs, applies, and observes again.
+    Converge {
+        step: Box<Step>,
+        may_disrupt: bool,
+    },
+    /// This host's share of a cross-host step.
+    Offer(Box<Step>),
+    /// The last word on a step, once the host is back or all its peers have converged.
+    Confirm(Box<Step>),
+    Health(Box<health::Query>),
+    Bench(Box<bench::Request>),
+    /// Its lines come as progress.
+    RunJob(Box<Job>),
+    StopJob(u64),
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub enum Reply {
+    Done,
+    Facts(Box<Facts>),
+    Snapshot(Snapshot),
+    /// One line for each user of the host; empty when it is idle.
+    Busy(Vec<String>),
+    Journal(Journal),
+    /// `None` when a task in `after` has work to do.
+    Assessed(Option<Diff>),
+    Converged(Converged),
+    Offer(Offer),
+    Health(Box<health::Readings>),
+    Bench(bench::Reply),
+    JobEnded(JobEnd),
+}
+
+impl Reply {
+    pub fn unexpected(&self) -> Error {
+        Error::new("the agent answered a different question")
+            .hint("reinstall fabprov and fabprov-agent from the same build")
+    }
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub enum Answer {
+    Progress { id: u64, line: String },
+    Done { id: u64, result: Result<Reply> },
+}

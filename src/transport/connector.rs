@@ -1,0 +1,225 @@
+//! SSH connections: direct, through a command, or through jump hosts that all hosts share.
+
+use std::collections::HashMap;
+use std::process::Stdio;
+use std::sync::Arc;
+use std::time::Duration;
+
+use futures_util::future::BoxFuture;
+use parking_lot::Mutex;
+use russh::client::{self, Handle, Handler};
+use russh::keys::{Algorithm, PublicKeyOrCertificate};
+use tokio::io::{AsyncRead, AsyncWrite};
+use tokio::net::TcpStream;
+
+use super::known_hosts::{KnownHosts, key_text};
+use super::route::{Proxy, Route};
+use super::{AgentBinary, Session, login};
+use crate::error::{Context, Error, Result};
+
+const KEEPALIVE: Duration = Duration::from_secs(15);
+const KEEPALIVES_MISSED: usize = 6;
+/// For an sshd that sheds logins under `MaxStartups`.
+const HANDSHAKE_TRIES: u32 = 6;
+const MAX_JUMPS: usize = 8;
+
+#[derive(Debug)]
+pub enum Failure {
+    /// Trying again can't help, and must not.
+    HostKey(Error),
+    /// The server hung up before the login.
+    Dropped(Error),
+    Other(Error),
+}
+
+impl From<Error> for Failure {
+    fn from(error: Error) -> Self {
+        Self::Other(error)
+    }
+}
+
+impl From<russh::Error> for Failure {
+    fn from(error: russh::Error) -> Self {
+        Self::Dropped(
+            Error::new(format!("the SSH handshake failed: {error}"))
+                .hint("check that this is sshd's port, and see its log"),
+        )
+    }
+}
+
+impl From<Failure> for Error {
+    fn from(failure: Failure) -> Self {
+        let (Failure::HostKey(error) | Failure::Dropped(error) | Failure::Other(error)) = failure;
+        error
+    }
+}
+
+pub struct Verifier {
+    known_hosts: Arc<KnownHosts>,
+    route: Route,
+    verified: Arc<Mutex<Option<String>>>,
+}
+
+impl Handler for Verifier {
+    type Error = Failure;
+
+    async fn check_server_key(
+        &mut self,
+        offered: &PublicKeyOrCertificate,
+    ) -> Result<bool, Failure> {
+        let PublicKeyOrCertificate::PublicKey { key, .. } = offered else { return Ok(false) };
+        self.known_hosts.verify(&self.route, key).map_err(Failure::HostKey)?;
+        *self.verified.lock() = Some(key_text(key));
+        Ok(true)
+    }
+}
+
+pub struct Connection {
+    pub handle: Handle<Verifier>,
+    /// As `type base64`.
+    pub host_key: Option<String>,
+}
+
+trait Link: AsyncRead + AsyncWrite + Unpin + Send {}
+impl<T: AsyncRead + AsyncWrite + Unpin + Send> Link for T {}
+
+type SharedJump = Arc<tokio::sync::Mutex<Option<Arc<Connection>>>>;
+
+pub struct Connector {
+    agent: AgentBinary,
+    known_hosts: Arc<KnownHosts>,
+    jumps: Mutex<HashMap<String, SharedJump>>,
+}
+
+impl Connector {
+    pub fn new(agent: AgentBinary) -> Self {
+        Self { agent, known_hosts: Arc::default(), jumps: Mutex::default() }
+    }
+
+    pub async fn connect(&self, route: &Route) -> Result<Session, Failure> {
+        let connection = self.dial(route, &[]).await?;
+        Ok(self.agent.start(connection, route.timeout).await?)
+    }
+
+    /// `through` are the jump hosts that are waiting for this connection.
+    fn dial<'a>(
+        &'a self,
+        route: &'a Route,
+        through: &'a [&'a str],
+    ) -> BoxFuture<'a, Result<Connection, Failure>> {
+        Box::pin(async move {
+            let mut tries = 1;
+            loop {
+                let attempt =
+                    tokio::time::timeout(route.timeout, self.handshake(route, through)).await;
+                match attempt {
+                    Ok(Err(Failure::Dropped(_))) if tries < HANDSHAKE_TRIES => {
+                        tokio::time::sleep(Duration::from_millis(fastrand::u64(..100 << tries)))
+                            .await;
+                        tries += 1;
+                    }
+                    Ok(result) => return result,
+                    Err(_) => {
+                        let timeout = humantime::format_duration(route.timeout);
+                        return Err(Error::new(format!("no SSH login at {} port {} within {timeout}", route.host, route.port))
+                            .hint("check the address and the firewall, or raise `connect_timeout` under [ssh]")
+                            .into());
+                    }
+                }
+            }
+        })
+    }
+
+    async fn handshake(&self, route: &Route, through: &[&str]) -> Result<Connection, Failure> {
+        let mut config = client::Config::default();
+        config.keepalive_interval = Some(KEEPALIVE);
+        config.keepalive_max = KEEPALIVES_MISSED;
+        config.inactivity_timeout = Some(KEEPALIVE * 20);
+        let known = self.known_hosts.known_types(route).map_err(Failure::HostKey)?;
+        let is_known = |offer: &Algorithm| {
+            known
+                .iter()
+                .any(|known| known == offer || known.clone().is_rsa() && offer.clone().is_rsa())
+        };
+        config.preferred.key.to_mut().sort_by_key(|offer| !is_known(offer));
+
+        let verified = Arc::new(Mutex::new(None));
+        let verifier = Verifier {
+            known_hosts: self.known_hosts.clone(),
+            route: route.clone(),
+            verified: verified.clone(),
+        };
+        let link = self.open_link(route, through).await?;
+        let mut handle = client::connect_stream(Arc::new(config), link, verifier).await?;
+        login::log_in(&mut handle, route).await?;
+        let host_key = verified.lock().take();
+        Ok(Connection { handle, host_key })
+    }
+
+    async fn open_link(&self, route: &Route, through: &[&str]) -> Result<Box<dyn Link>, Failure> {
+        let cannot = |why: String| {
+            Error::new(format!("cannot connect to {} port {}: {why}", route.host, route.port))
+                .hint("check the host's `address` and `port`, and that it is up")
+        };
+        Ok(match &route.proxy {
+            Proxy::None => {
+                let stream = TcpStream::connect((route.host.as_str(), route.port))
+                    .await
+                    .map_err(|error| cannot(error.to_string()))?;
+                stream.set_nodelay(true).context("setting TCP_NODELAY")?;
+                Box::new(stream)
+            }
+            Proxy::Jump(hops) => {
+                let jump = self.jump(route, hops, through).await?;
+                let channel = jump
+                    .handle
+                    .channel_open_direct_tcpip(
+                        route.host.clone(),
+                        route.port.into(),
+                        "127.0.0.1",
+                        0,
+                    )
+                    .await;
+                Box::new(
+                    channel
+                        .map_err(|error| cannot(format!("the jump host {hops} answers: {error}")))?
+                        .into_stream(),
+                )
+            }
+            Proxy::Command(script) => {
+                let mut command = tokio::process::Command::new("sh");
+                command.args(["-c", script]).stdin(Stdio::piped()).stdout(Stdio::piped());
+                let child =
+                    command.spawn().map_err(|error| cannot(format!("ProxyCommand: {error}")))?;
+                let (stdout, stdin) = child.stdout.zip(child.stdin).expect("both are piped");
+                Box::new(tokio::io::join(stdout, stdin))
+            }
+        })
+    }
+
+    async fn jump(
+        &self,
+        route: &Route,
+        hops: &str,
+        through: &[&str],
+    ) -> Result<Arc<Connection>, Failure> {
+        if through.contains(&hops) || through.len() > MAX_JUMPS {
+            return Err(Error::new(format!("the jump host {hops} is reached through itself"))
+                .hint("exclude it from the `Host` block that sets ProxyJump")
+                .into());
+        }
+        let shared = self.jumps.lock().entry(hops.into()).or_default().clone();
+        let mut slot = shared.lock().await;
+        if let Some(open) = slot.as_ref().filter(|open| !open.handle.is_closed()) {
+            return Ok(open.clone());
+        }
+        let connection = self
+            .dial(&route.of_jump(hops).await?, &[through, &[hops]].concat())
+            .await
+            .map_err(|failure| match failure {
+                Failure::HostKey(error) => Failure::HostKey(error),
+                other => Failure::Other(Error::from(other).context("the jump host")),
+            })?;
+        Ok(slot.insert(Arc::new(connection)).clone())
+    }
+}

@@ -1,0 +1,13 @@
+//! From a host's address to a running agent: SSH, host keys, and the agent's upload.
+
+mod bootstrap;
+mod connector;
+mod known_hosts;
+mod login;
+mod route;
+mod session;
+
+pub use bootstrap::AgentBinary;
+pub use connector::{Connector, Failure};
+pub use route::Route;
+pub use session::Session;
