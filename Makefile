@@ -28,7 +28,8 @@ demo: build-packages lab
 	$(SUDO) tests/lab/demo/run "$${CARGO_TARGET_DIR:-target}/debug/fabprov"
 
 lint: build-packages $(RUFF)
-	cargo fmt --check
+	@# Not `cargo fmt`, which misses the modules that macros declare.
+	git ls-files -z '*.rs' | xargs -0 rustfmt --edition 2024 --check
 	cargo clippy --locked --all-targets -- -D warnings
 	shellcheck --external-sources $(SHELL_SCRIPTS)
 	$(RUFF) check --no-cache
@@ -47,3 +48,4 @@ lint-packages:
 $(RUFF): | lint-packages
 	python3 -m venv target/ruff
 	target/ruff/bin/pip install --quiet ruff==0.17.8
+-include tests/kubernetes.mk

@@ -1,7 +1,17 @@
 //! fabprov takes GPU nodes from a fresh image to a proven fabric.
 
+pub mod agent;
 pub mod bench;
+pub mod cli;
+pub mod config;
 pub mod error;
+pub mod events;
 pub mod facts;
+pub mod interrupt;
 pub mod profiles;
+pub mod protocol;
+pub mod resources;
+pub mod system;
+pub mod transport;
+pub mod ui;
 pub mod validate;

@@ -22,7 +22,9 @@ fn skip<T>(why: impl std::fmt::Display) -> Option<T> {
 
 fn first_gpu() -> Option<(Gpu, String, MutexGuard<'static, ()>)> {
     static ONE_AT_A_TIME: Mutex<()> = Mutex::new(());
-    let Some(gpu) = gpus::read("/".as_ref()).into_iter().next() else { return skip("no NVIDIA GPU") };
+    let Some(gpu) = gpus::read("/".as_ref()).into_iter().next() else {
+        return skip("no NVIDIA GPU");
+    };
     let turn = ONE_AT_A_TIME.lock().unwrap_or_else(|poisoned| poisoned.into_inner());
     Some((Gpu::open(&gpu.pci).unwrap(), gpu.pci, turn))
 }
@@ -109,6 +111,7 @@ fn a_sum_that_lacks_a_rank_is_caught() {
 fn peer_copies_arrive() {
     let Some((_gpu, pci, _turn)) = first_gpu() else { return };
     let copies = PeerCopies { pci: vec![pci; 2] }.run(&mut State::default()).unwrap();
-    let seen: Vec<_> = copies.iter().map(|copy| (copy.from, copy.to, copy.timing.faults.count)).collect();
+    let seen: Vec<_> =
+        copies.iter().map(|copy| (copy.from, copy.to, copy.timing.faults.count)).collect();
     assert_eq!(seen, [(0, 1, 0), (1, 0, 0)]);
 }

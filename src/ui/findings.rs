@@ -58,7 +58,9 @@ fn note(measurement: &Measurement) -> String {
     match &measurement.detail {
         Some(Detail::Gpu { bytes_tested, .. }) if bytes.is_empty() => size(*bytes_tested),
         Some(Detail::Collective { algbw, .. }) => format!("at {bytes}, algbw {}", figure(*algbw)),
-        Some(Detail::RdmaWrite { registration: Some(registration), .. }) => registration.to_string(),
+        Some(Detail::RdmaWrite { registration: Some(registration), .. }) => {
+            registration.to_string()
+        }
         Some(Detail::RdmaWrite { in_flight, .. }) => {
             format!("{} messages", size(in_flight.message_bytes))
         }
@@ -108,7 +110,8 @@ fn findings(findings: &[Finding]) -> String {
         let mut text = format!("{} {}\n", heading.bold(), code.id());
         let lines = evidence_lines(&findings);
         let output = findings.iter().find_map(|finding| finding.output.as_deref());
-        let more = lines.len().checked_sub(LINES_SHOWN + 1).map(|more| format!("and {} more", more + 1));
+        let more =
+            lines.len().checked_sub(LINES_SHOWN + 1).map(|more| format!("and {} more", more + 1));
         let lines = (lines.into_iter().take(LINES_SHOWN).chain(more))
             .chain(output.unwrap_or_default().lines().map(|line| format!("| {line}")))
             .chain([format!("cause: {cause}"), format!("fix:   {fix}")]);
@@ -154,9 +157,14 @@ fn verdict(validation: &Validation) -> String {
         Verdict::Fail => style("fail").red(),
         Verdict::Incomplete => style("incomplete").yellow(),
     };
-    let kinds = [(Severity::Failure, "failed"), (Severity::NotRun, "not run"), (Severity::Warning, "to note")];
+    let kinds = [
+        (Severity::Failure, "failed"),
+        (Severity::NotRun, "not run"),
+        (Severity::Warning, "to note"),
+    ];
     let counts = kinds.into_iter().filter_map(|(severity, name)| {
-        let count = validation.findings.iter().filter(|finding| finding.severity == severity).count();
+        let count =
+            validation.findings.iter().filter(|finding| finding.severity == severity).count();
         (count > 0).then(|| format!(", {count} {name}"))
     });
     let (measured, counts) = (validation.measurements.len(), counts.collect::<String>());

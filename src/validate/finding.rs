@@ -27,15 +27,31 @@ pub struct Finding {
 #[serde(tag = "kind", rename_all = "snake_case")]
 pub enum Subject {
     Fleet,
-    Host { host: String },
+    Host {
+        host: String,
+    },
     /// Numbered in PCI bus order, as by nvidia-smi.
-    Gpu { host: String, gpu: usize },
-    Port { host: String, port: String },
+    Gpu {
+        host: String,
+        gpu: usize,
+    },
+    Port {
+        host: String,
+        port: String,
+    },
     /// The same port of every host.
-    Rail { rail: usize, port: String },
+    Rail {
+        rail: usize,
+        port: String,
+    },
     /// In a measurement, data went from `from` to `to`.
-    Pair { from: Box<Subject>, to: Box<Subject> },
-    Paths { paths: Vec<Subject> },
+    Pair {
+        from: Box<Subject>,
+        to: Box<Subject>,
+    },
+    Paths {
+        paths: Vec<Subject>,
+    },
 }
 
 impl Subject {
@@ -105,13 +121,13 @@ impl Finding {
     /// For a `check` that gave no figure.
     pub fn of_failure(subject: Subject, check: &str, failure: &Failure) -> Self {
         let code = match failure.kind {
-            FailureKind::MissingLibrary => Code::MissingLibrary,
-            FailureKind::Unsupported => Code::Unsupported,
-            FailureKind::Busy => Code::Busy,
-            FailureKind::Failed => Code::BenchFailed,
-            FailureKind::Crashed => Code::BenchCrashed,
-            FailureKind::Hung => Code::BenchHung,
-            FailureKind::Unreachable => Code::HostLost,
+            FailureKind::MissingLibrary => Code::MISSING_LIBRARY,
+            FailureKind::Unsupported => Code::UNSUPPORTED,
+            FailureKind::Busy => Code::BUSY,
+            FailureKind::Failed => Code::BENCH_FAILED,
+            FailureKind::Crashed => Code::BENCH_CRASHED,
+            FailureKind::Hung => Code::BENCH_HUNG,
+            FailureKind::Unreachable => Code::HOST_LOST,
         };
         let details = failure.error.details();
         let finding = Self::new(code, subject, format!("{check}: {}", details.message));
@@ -122,6 +138,6 @@ impl Finding {
     pub fn of_faults(subject: &Subject, check: &str, faults: Faults) -> Option<Self> {
         let place = faults.first_byte.map(|byte| format!(", the first near byte {byte:#x}"));
         let evidence = format!("{check}: {} wrong{}", faults.count, place.unwrap_or_default());
-        (faults.count > 0).then(|| Self::new(Code::WrongData, subject.clone(), evidence))
+        (faults.count > 0).then(|| Self::new(Code::WRONG_DATA, subject.clone(), evidence))
     }
 }

@@ -53,11 +53,26 @@ pub struct Conditions {
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(tag = "kind", rename_all = "snake_case")]
 pub enum Detail {
-    Gpu { bytes_tested: usize, wrong: u64 },
-    PeerCopy { direct: bool, wrong: u64 },
+    Gpu {
+        bytes_tested: usize,
+        wrong: u64,
+    },
+    PeerCopy {
+        direct: bool,
+        wrong: u64,
+    },
     /// `in_flight` is less than the settings ask for on a link too slow to drain that in time.
-    RdmaWrite { in_flight: Shape, registration: Option<Registration>, wrong: u64 },
-    Collective { microseconds: f64, algbw: f64, wrong: u64, nccl_version: i32 },
+    RdmaWrite {
+        in_flight: Shape,
+        registration: Option<Registration>,
+        wrong: u64,
+    },
+    Collective {
+        microseconds: f64,
+        algbw: f64,
+        wrong: u64,
+        nccl_version: i32,
+    },
 }
 
 impl Measurement {

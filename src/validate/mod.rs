@@ -1,11 +1,15 @@
 //! Suites: they choose what to measure, and judge it.
 
-mod code;
+mod codes;
+pub mod deepep;
 mod finding;
 pub mod gpu;
+pub mod health;
+pub mod logs;
 mod measurement;
 pub mod metric;
 pub mod nccl;
+pub mod nccl_tests;
 pub mod rdma;
 mod settings;
 mod speed;
@@ -13,7 +17,7 @@ mod worker;
 
 use std::path::PathBuf;
 
-pub use code::{Code, Severity};
+pub use codes::{Code, Severity, TOPICS};
 pub use finding::{Finding, Subject};
 use futures_util::future::join_all;
 pub use measurement::{Conditions, Detail, Measurement, figure, size};
@@ -25,24 +29,24 @@ use crate::{
     error::{Error, Result},
     events::{EventKind, Events},
     facts::Facts,
+    interrupt,
     profiles::Profile,
-    protocol::{Reply, Request},
+    protocol::Request,
     transport::Session,
 };
 
 /// A suite is a module with `async fn run(&Context, &mut Validation)`.
 macro_rules! suites {
-    ($($module:ident: $variant:ident,)*) => {
+    ($($module:ident: $variant:ident $name:literal,)*) => {
         /// They run in this order.
         #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
-        #[serde(rename_all = "snake_case")]
-        pub enum Suite { $($variant,)* }
+        pub enum Suite { $(#[serde(rename = $name)] $variant,)* }
 
         impl Suite {
             pub const ALL: &[Self] = &[$(Self::$variant,)*];
 
             pub fn name(self) -> &'static str {
-                match self { $(Self::$variant => stringify!($module),)* }
+                match self { $(Self::$variant => $name,)* }
             }
 
             async fn run(self, context: &Context<'_>, found: &mut Validation) {
@@ -53,14 +57,22 @@ macro_rules! suites {
 }
 
 suites! {
-    gpu: Gpu,
-    rdma: Rdma,
-    nccl: Nccl,
+    health: Health "health",
+    gpu: Gpu "gpu",
+    rdma: Rdma "rdma",
+    nccl: Nccl "nccl",
+    nccl_tests: NcclTests "nccl-tests",
+    deepep: Deepep "deepep",
 }
 
 impl Suite {
     /// What `validate` runs when nothing declares or names a suite.
-    pub const DEFAULT: &[Self] = &[Self::Gpu, Self::Rdma];
+    pub const DEFAULT: &[Self] = &[Self::Health, Self::Gpu, Self::Rdma];
+
+    /// Whether it would disturb a job that is running.
+    fn is_load(self) -> bool {
+        self != Self::Health
+    }
 }
 
 impl std::str::FromStr for Suite {
@@ -80,6 +92,8 @@ pub struct Target {
     pub name: String,
     pub session: Session,
     pub facts: Facts,
+    /// Where the other hosts reach it.
+    pub address: String,
     /// An interpreter whose wheels may hold libnccl and libcublas.
     pub python: Option<PathBuf>,
 }
@@ -99,6 +113,17 @@ pub struct Validation {
     pub findings: Vec<Finding>,
     pub measurements: Vec<Measurement>,
     pub sensors: Vec<Sensors>,
+    /// A run stores these as files of their own.
+    #[serde(skip)]
+    pub logs: Vec<Log>,
+}
+
+/// All that a test program printed.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Log {
+    /// Fit for a file name, as in `deepep-internode-node1`.
+    pub name: String,
+    pub text: String,
 }
 
 /// What a GPU reported while it was under load.
@@ -118,6 +143,7 @@ impl Validation {
         self.findings.extend(other.findings);
         self.measurements.extend(other.measurements);
         self.sensors.extend(other.sensors);
+        self.logs.extend(other.logs);
     }
 
     /// Puts the gravest findings first, drops repeats, and gives the verdict.
@@ -163,18 +189,27 @@ pub async fn run(
 ) -> Validation {
     let mut found = Validation::default();
     if targets.is_empty() || suites.is_empty() {
-        found.add(Finding::new(Code::NothingToTest, Subject::Fleet, "no host or no suite is left"));
+        found.add(Finding::new(
+            Code::NOTHING_TO_TEST,
+            Subject::Fleet,
+            "no host or no suite is left",
+        ));
     }
     for &suite in Suite::ALL.iter().filter(|suite| suites.contains(suite)) {
         let mut context = Context { suite, targets: Vec::new(), settings, force, events };
-        let obstacles = join_all(targets.iter().map(|target| obstacle(target, force))).await;
+        let obstacles =
+            join_all(targets.iter().map(|target| obstacle(target, force || !suite.is_load())))
+                .await;
         for (target, obstacle) in targets.iter().zip(obstacles) {
             match obstacle {
                 Some(finding) => found.add(finding),
                 None => context.targets.push(target),
             }
         }
-        suite.run(&context, &mut found).await;
+        // An agent ends its workers and jobs when its connection does.
+        if interrupt::unless_requested(suite.run(&context, &mut found)).await.is_none() {
+            found.add(Finding::new(Code::INTERRUPTED, Subject::Fleet, suite.name()));
+        }
         for target in context.targets {
             events.emit(&target.name, suite.name(), EventKind::Ended(None));
         }
@@ -183,11 +218,14 @@ pub async fn run(
 }
 
 async fn obstacle(target: &Target, force: bool) -> Option<Finding> {
-    let (code, evidence) = match target.session.call(Request::Busy).await {
-        Ok(Reply::Busy(users)) if users.is_empty() || force => return None,
-        Ok(Reply::Busy(users)) => (Code::Busy, users.join("; ")),
-        Ok(other) => (Code::HostLost, other.unexpected().to_string()),
-        Err(error) => (Code::HostLost, error.to_string()),
+    let users = match force {
+        true => target.session.call(Request::Ping).await.map(|_| Vec::new()),
+        false => target.session.users().await,
+    };
+    let (code, evidence) = match users {
+        Ok(users) if users.is_empty() => return None,
+        Ok(users) => (Code::BUSY, users.join("; ")),
+        Err(error) => (Code::HOST_LOST, error.to_string()),
     };
     Some(Finding::new(code, Subject::host(&target.name), evidence))
 }

@@ -4,7 +4,7 @@ use std::{collections::BTreeMap, time::Duration};
 
 use serde::{Deserialize, Deserializer, de::Error as _};
 
-use super::{gpu, metric::Metric, nccl, rdma};
+use super::{deepep, gpu, health, metric::Metric, nccl, nccl_tests, rdma};
 use crate::{
     facts::Facts,
     profiles::{Catalog, Floor, Profile, positive},
@@ -24,6 +24,10 @@ pub struct SuiteSettings {
     pub gpu: gpu::Settings,
     pub rdma: rdma::Settings,
     pub nccl: nccl::Settings,
+    pub health: health::Settings,
+    pub deepep: deepep::Settings,
+    #[serde(rename = "nccl-tests")]
+    pub nccl_tests: nccl_tests::Settings,
 }
 
 impl Settings {
@@ -48,7 +52,10 @@ impl Floors {
     pub fn among<'de, D: Deserializer<'de>>(input: D, own: &[Metric]) -> Result<Self, D::Error> {
         let floors = BTreeMap::<Metric, Positive>::deserialize(input)?;
         if let Some(metric) = floors.keys().find(|metric| !own.contains(metric)) {
-            return Err(D::Error::custom(format!("this suite does not measure {}", metric.label())));
+            return Err(D::Error::custom(format!(
+                "this suite does not measure {}",
+                metric.label()
+            )));
         }
         Ok(Self(floors.into_iter().map(|(metric, floor)| (metric, floor.0)).collect()))
     }

@@ -28,7 +28,7 @@ pub fn judge(alike: &[&Measurement], tolerance: Tolerance, code: Code) -> Vec<Fi
             (_, Some(limit)) if measurement.misses_floor() && !all_slow => limit,
             (Some(median), _) => format!("the fleet's median is {}", figure(median)),
             (None, None) if median.is_none() => {
-                findings.push(Finding::new(Code::NoFloor, subject, &label));
+                findings.push(Finding::new(Code::NO_FLOOR, subject, &label));
                 continue;
             }
             _ => continue,
@@ -52,8 +52,11 @@ mod tests {
         });
         let measurements: Vec<_> = measurements.collect();
         let alike: Vec<_> = measurements.iter().collect();
-        let findings = judge(&alike, Tolerance::default(), Code::GpuGemmSlow);
-        findings.iter().map(|finding| format!("{} {}", finding.code.id(), finding.subject)).collect()
+        let findings = judge(&alike, Tolerance::default(), Code::GPU_GEMM_SLOW);
+        findings
+            .iter()
+            .map(|finding| format!("{} {}", finding.code.id(), finding.subject))
+            .collect()
     }
 
     #[test]

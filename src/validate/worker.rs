@@ -33,7 +33,11 @@ pub struct Worker<'a> {
 
 impl<'a> Worker<'a> {
     pub fn new(target: &'a Target, libraries: &[Library], deadline: Duration) -> Self {
-        Self::launched(target, Launch { libraries: libraries.into(), ..Launch::default() }, deadline)
+        Self::launched(
+            target,
+            Launch { libraries: libraries.into(), ..Launch::default() },
+            deadline,
+        )
     }
 
     pub fn launched(target: &'a Target, launch: Launch, deadline: Duration) -> Self {

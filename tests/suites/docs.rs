@@ -1,20 +1,43 @@
 //! The docs keep step with the source.
 
-use fabprov::validate::{Code, Severity};
+use std::collections::BTreeSet;
+
+use fabprov::validate::{Code, Severity, TOPICS};
+
+const PAGE: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/docs/findings.md");
+
+fn tables() -> String {
+    let mut text = String::new();
+    for topic in TOPICS {
+        text += &format!(
+            "\n### {}\n\n| Code | Severity | Likely cause | Fix |\n|---|---|---|---|\n",
+            topic.title
+        );
+        for code in topic.codes {
+            let severity = match code.severity() {
+                Severity::Failure => "fail",
+                Severity::NotRun => "not run",
+                Severity::Warning => "warning",
+            };
+            let [cause, fix] = <[_; 2]>::from(code.advice()).map(|text| text.replace('|', "\\|"));
+            text += &format!("| `{}` | {severity} | {cause} | {fix} |\n", code.id());
+        }
+    }
+    text
+}
 
 #[test]
 fn findings_md_has_a_row_for_every_code_and_no_other() {
-    let row = |code: &Code| {
-        let severity = match code.severity() {
-            Severity::Failure => "fail",
-            Severity::NotRun => "not run",
-            Severity::Warning => "warning",
-        };
-        let (cause, fix) = code.advice();
-        format!("| `{}` | {severity} | {cause} | {fix} |", code.id())
-    };
-    let expected: Vec<_> = Code::ALL.iter().map(row).collect();
-    let (_, tables) = include_str!("../../docs/findings.md").split_once("## Codes").unwrap();
-    let listed: Vec<_> = tables.lines().filter(|line| line.starts_with("| `")).collect();
-    assert!(listed == expected, "the rows should be:\n{}", expected.join("\n"));
+    let page = std::fs::read_to_string(PAGE).unwrap();
+    let (prose, _) = page.split_once("\n### ").unwrap();
+    let expected = prose.to_owned() + &tables();
+    if std::env::var_os("UPDATE_DOCS").is_some() {
+        return std::fs::write(PAGE, expected).unwrap();
+    }
+    assert!(page == expected, "run `UPDATE_DOCS=1 cargo test --test suites docs`");
+}
+
+#[test]
+fn no_two_codes_share_an_id() {
+    assert_eq!(Code::all().map(Code::id).collect::<BTreeSet<_>>().len(), Code::all().count());
 }

@@ -27,7 +27,7 @@ fn a_profile_fails_a_fleet_whose_links_all_came_up_at_half_rate() {
     facts.ports.iter_mut().for_each(|port| port.rate_gbps = Some(200.0));
     let node = Node { name: "a", facts: &facts, profile: catalog.get("crusoe-h100").ok() };
     let codes = Fabric::survey(&[node], &Default::default()).findings.into_iter().map(|f| f.code);
-    assert_eq!(codes.collect::<Vec<_>>(), [Code::RdmaLinkRate; 8]);
+    assert_eq!(codes.collect::<Vec<_>>(), [Code::RDMA_LINK_RATE; 8]);
 }
 
 #[test]

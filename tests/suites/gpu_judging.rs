@@ -33,7 +33,8 @@ fn healthy_gpu() -> GpuReadings {
 fn findings(profile: Option<&str>, damage: impl Fn(&mut HostReadings)) -> Vec<String> {
     let catalog = Catalog::load("/nonexistent".as_ref()).unwrap();
     let pairs = (0..8).flat_map(|from| (0..8).map(move |to| (from, to))).filter(|(a, b)| a != b);
-    let copy = |(from, to)| PeerCopy { from, to, direct: true, timing: timing(Metric::PeerCopy, 370.0) };
+    let copy =
+        |(from, to)| PeerCopy { from, to, direct: true, timing: timing(Metric::PeerCopy, 370.0) };
     let mut hosts = ["a", "b"].map(|name| HostReadings {
         name,
         profile: profile.map(|name| catalog.get(name).unwrap()),
@@ -71,13 +72,17 @@ fn each_fault_is_pinned_on_its_gpu() {
         ("busy", |gpu| gpu.failures.push(("opening", FailureKind::Busy.because("in use")))),
     ];
     for (code, damage) in cases {
-        assert_eq!(findings(Some("h100"), |host| damage(&mut host.gpus[5])), [format!("{code} b GPU 5")]);
+        assert_eq!(
+            findings(Some("h100"), |host| damage(&mut host.gpus[5])),
+            [format!("{code} b GPU 5")]
+        );
     }
 }
 
 #[test]
 fn unknown_gpus_are_held_to_their_own_pin_rate() {
-    let faster_pins = |host: &mut HostReadings| host.gpus[0].rates.as_mut().unwrap().memory_pins = 4800.0;
+    let faster_pins =
+        |host: &mut HostReadings| host.gpus[0].rates.as_mut().unwrap().memory_pins = 4800.0;
     assert_eq!(findings(None, faster_pins), ["gpu-memory-slow b GPU 0"]);
 }
 

@@ -67,19 +67,26 @@ fn flat_vm() -> Tree {
 #[test]
 fn gpus_leave_out_nvswitches_and_ports_come_in_natural_order() {
     let tree = flat_vm();
-    tree.write("proc/driver/nvidia/gpus/0002:00:01.0/information", "Model: \t\t NVIDIA H100 80GB HBM3");
+    tree.write(
+        "proc/driver/nvidia/gpus/0002:00:01.0/information",
+        "Model: \t\t NVIDIA H100 80GB HBM3",
+    );
     let models: Vec<_> = gpus::read(tree.0.path()).into_iter().map(|gpu| gpu.model).collect();
     assert_eq!(models, [Some("NVIDIA H100 80GB HBM3".into()), None]);
-    let ports: Vec<_> = ports::read(tree.0.path()).iter().map(|p| format!("{} {p}", p.name())).collect();
+    let ports: Vec<_> =
+        ports::read(tree.0.path()).iter().map(|p| format!("{} {p}", p.name())).collect();
     assert_eq!(ports, ["mlx5_2 ACTIVE 400 Gb/s InfiniBand", "mlx5_10 ACTIVE 400 Gb/s InfiniBand"]);
 }
 
 #[test]
 fn a_flat_bus_has_rails_only_from_a_topology_file_that_fits() {
     let tree = flat_vm();
-    let switch = |n, gpu, nic| format!(r#"<pci busid="ffff:ff:0{n}.0"><pci busid="{gpu}"/><pci busid="{nic}"/></pci>"#);
+    let switch = |n, gpu, nic| {
+        format!(r#"<pci busid="ffff:ff:0{n}.0"><pci busid="{gpu}"/><pci busid="{nic}"/></pci>"#)
+    };
     let xml = |switches: &[String]| format!("<system><cpu>{}</cpu></system>", switches.concat());
-    let (first, second) = (switch(1, "0002:00:01.0", "0002:00:09.0"), switch(2, "0002:00:02.0", "0002:00:0A.0"));
+    let (first, second) =
+        (switch(1, "0002:00:01.0", "0002:00:09.0"), switch(2, "0002:00:02.0", "0002:00:0A.0"));
     tree.write("etc/crusoe/nccl_topo/a100.xml", &xml(std::slice::from_ref(&first)));
     tree.write("etc/crusoe/nccl_topo/broken.xml", "<system");
     assert_eq!(tree.rails(), None);

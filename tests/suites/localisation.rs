@@ -52,8 +52,13 @@ fn a_healthy_fleet_passes_in_one_round_or_two_if_it_is_odd() {
 fn a_slow_rail_is_one_finding_at_any_size() {
     for hosts in [3, 4, 7, 16, HOSTS] {
         for share in [0.0, 0.5, 0.9] {
-            let outcome = Fleet::new(hosts, RAILS).test(2, |a, _| if a.1 == 3 { share } else { 1.0 });
-            assert_eq!(outcome.findings(), ["rdma-rail-slow rail 3 (mlx5_3)"], "{hosts} at {share}");
+            let outcome =
+                Fleet::new(hosts, RAILS).test(2, |a, _| if a.1 == 3 { share } else { 1.0 });
+            assert_eq!(
+                outcome.findings(),
+                ["rdma-rail-slow rail 3 (mlx5_3)"],
+                "{hosts} at {share}"
+            );
         }
     }
 }
@@ -98,9 +103,13 @@ fn a_slow_uplink_is_slow_paths_and_not_bad_ports() {
         let outcome = fleet.test(seed, |a, b| bad_links(&bad)(a, b).min(uplink(a, b)));
         let findings = &outcome.validation.findings;
         let (paths, ports): (Vec<_>, Vec<_>) =
-            findings.iter().partition(|finding| finding.code == Code::RdmaPathsSlow);
+            findings.iter().partition(|finding| finding.code == Code::RDMA_PATHS_SLOW);
         let blamed: BTreeSet<_> = ports.iter().map(|finding| finding.subject.clone()).collect();
-        assert_eq!((paths.len(), blamed), (1, bad.map(|(end, _)| subject(end)).into()), "seed {seed}");
+        assert_eq!(
+            (paths.len(), blamed),
+            (1, bad.map(|(end, _)| subject(end)).into()),
+            "seed {seed}"
+        );
     }
 }
 
@@ -111,7 +120,11 @@ fn one_bad_port_is_named_in_every_small_fleet_that_can_tell() {
         for (host, share) in (0..hosts).flat_map(|host| [(host, 0.5), (host, 0.0)]) {
             let outcome = Fleet::new(hosts, rails).test(6, bad_links(&[((host, 0), share)]));
             let code = if share == 0.0 { "rdma-port-dead" } else { "rdma-port-slow" };
-            assert_eq!(outcome.findings(), [format!("{code} node{host} mlx5_0")], "{hosts}×{rails}");
+            assert_eq!(
+                outcome.findings(),
+                [format!("{code} node{host} mlx5_0")],
+                "{hosts}×{rails}"
+            );
         }
     }
 }
@@ -121,15 +134,18 @@ fn no_mix_of_faults_in_a_small_fleet_passes_or_blames_a_good_port() {
     let mut random = fastrand::Rng::with_seed(7);
     for seed in 0..2000 {
         let (hosts, rails) = (random.usize(1..10), random.usize(1..5));
-        let mut fault = || ((random.usize(..hosts), random.usize(..rails)), [0.0, 0.4, 0.85][random.usize(..3)]);
+        let mut fault = || {
+            ((random.usize(..hosts), random.usize(..rails)), [0.0, 0.4, 0.85][random.usize(..3)])
+        };
         let bad: Vec<_> = (0..=seed % 6).map(|_| fault()).collect();
         let mut fleet = Fleet::new(hosts, rails);
         fleet.settings.all_pairs = seed % 5 == 0;
-        let isolated = |a: End, b: End| if seed % 2 == 0 && hosts > 1 && a.1 != b.1 { 0.0 } else { 1.0 };
+        let isolated =
+            |a: End, b: End| if seed % 2 == 0 && hosts > 1 && a.1 != b.1 { 0.0 } else { 1.0 };
         let outcome = fleet.test(seed, |a, b| bad_links(&bad)(a, b) * isolated(a, b));
         assert_ne!(outcome.validation.verdict, Verdict::Pass, "seed {seed}");
         for finding in &outcome.validation.findings {
-            let blames = matches!(finding.code, Code::RdmaPortSlow | Code::RdmaPortDead);
+            let blames = matches!(finding.code, Code::RDMA_PORT_SLOW | Code::RDMA_PORT_DEAD);
             let guilty = bad.iter().any(|(end, _)| subject(*end) == finding.subject);
             assert!(!blames || guilty, "seed {seed}: {bad:?} gave {finding:?}");
         }
@@ -138,11 +154,15 @@ fn no_mix_of_faults_in_a_small_fleet_passes_or_blames_a_good_port() {
 
 #[test]
 fn the_finding_gives_the_speed_against_the_line_rate() {
-    let outcome = Fleet::new(8, RAILS).test_with(8, |_, _| 1.0, |path| {
-        if [path.ends.0, path.ends.1].contains(&(7 * RAILS + 3)) {
-            path.writes[1].written.gbps.median = 196.0;
-        }
-    });
+    let outcome = Fleet::new(8, RAILS).test_with(
+        8,
+        |_, _| 1.0,
+        |path| {
+            if [path.ends.0, path.ends.1].contains(&(7 * RAILS + 3)) {
+                path.writes[1].written.gbps.median = 196.0;
+            }
+        },
+    );
     let text = fabprov::ui::findings::render(&outcome.validation);
     assert!(text.contains("node7 mlx5_3: 196 of 400 Gb/s with node3 mlx5_3 and "), "{text}");
 }
@@ -179,23 +199,36 @@ fn wrong_data_and_high_latency_are_pinned_like_low_speed() {
     let mut fleet = Fleet::new(4, 1);
     fleet.settings = toml::from_str("floors.rdma_latency_p99 = 5").unwrap();
     let with_node2 = |ends: (usize, usize)| ends.0 == 2 || ends.1 == 2;
-    let corrupt = fleet.test_with(12, |_, _| 1.0, |path| path.writes[0].faults.count = with_node2(path.ends).into());
-    assert_eq!(corrupt.validation.findings[0].code, Code::WrongData);
+    let corrupt = fleet.test_with(
+        12,
+        |_, _| 1.0,
+        |path| path.writes[0].faults.count = with_node2(path.ends).into(),
+    );
+    assert_eq!(corrupt.validation.findings[0].code, Code::WRONG_DATA);
     assert!(corrupt.findings().contains(&"rdma-port-dead node2 mlx5_0".into()));
 
-    let laggy = fleet.test_with(12, |_, _| 1.0, |path| {
-        let p99 = if with_node2(path.ends) { 50.0 } else { 3.0 };
-        path.latencies.push((Memory::Host, Latency { p50: Stat::of([2.0]).unwrap(), p99 }));
-    });
+    let laggy = fleet.test_with(
+        12,
+        |_, _| 1.0,
+        |path| {
+            let p99 = if with_node2(path.ends) { 50.0 } else { 3.0 };
+            path.latencies.push((Memory::Host, Latency { p50: Stat::of([2.0]).unwrap(), p99 }));
+        },
+    );
     assert_eq!(laggy.findings(), ["rdma-port-slow node2 mlx5_0"]);
 }
 
 #[test]
 fn an_end_that_cannot_start_is_reported_and_its_peer_is_tested_with_another() {
-    let outcome = Fleet::new(4, 1).test_with(13, |_, _| 1.0, |path| {
-        let missing = FailureKind::MissingLibrary.because("no libibverbs");
-        path.unusable = [path.ends.0, path.ends.1].map(|port| (port == 1).then(|| missing.clone()));
-    });
+    let outcome = Fleet::new(4, 1).test_with(
+        13,
+        |_, _| 1.0,
+        |path| {
+            let missing = FailureKind::MissingLibrary.because("no libibverbs");
+            path.unusable =
+                [path.ends.0, path.ends.1].map(|port| (port == 1).then(|| missing.clone()));
+        },
+    );
     assert_eq!(outcome.findings(), ["missing-library node1 mlx5_0"]);
     assert_eq!((outcome.validation.verdict, outcome.rounds), (Verdict::Incomplete, 2));
 }
@@ -203,13 +236,21 @@ fn an_end_that_cannot_start_is_reported_and_its_peer_is_tested_with_another() {
 #[test]
 fn a_fast_link_that_flapped_fails_and_one_without_gpudirect_is_incomplete() {
     let fleet = Fleet::new(2, 1);
-    let flapped = fleet.test_with(14, |_, _| 1.0, |path| {
-        path.counters[1].push(CounterChange { name: "link_downed".into(), rise: Some(1) });
-    });
+    let flapped = fleet.test_with(
+        14,
+        |_, _| 1.0,
+        |path| {
+            path.counters[1].push(CounterChange { name: "link_downed".into(), rise: Some(1) });
+        },
+    );
     assert_eq!(flapped.findings(), ["rdma-link-errors node1 mlx5_0"]);
-    let host_only = fleet.test_with(14, |_, _| 1.0, |path| {
-        path.gpu_memory[0] = Some(Err(FailureKind::Unsupported.because("cannot map it")));
-        path.writes.iter_mut().for_each(|write| write.memory = Memory::Host);
-    });
+    let host_only = fleet.test_with(
+        14,
+        |_, _| 1.0,
+        |path| {
+            path.gpu_memory[0] = Some(Err(FailureKind::Unsupported.because("cannot map it")));
+            path.writes.iter_mut().for_each(|write| write.memory = Memory::Host);
+        },
+    );
     assert_eq!(host_only.findings(), ["rdma-no-gpudirect node0 mlx5_0"]);
 }

@@ -52,7 +52,8 @@ pub fn judge(hosts: &[HostReadings], settings: &Settings) -> Validation {
             let floor = settings.floors.get(timing.metric, host.profile);
             let floor = floor.or_else(|| floor_from_rates(timing.metric, gpu.rates.as_ref()?));
             let pair = peer.filter(|_| floor.is_none()).map(|copy: &PeerCopy| (copy.from, copy.to));
-            let wrong = Finding::of_faults(&measurement.subject, &measurement.label(), timing.faults);
+            let wrong =
+                Finding::of_faults(&measurement.subject, &measurement.label(), timing.faults);
             found.findings.extend(wrong);
             kinds.push((gpu.device_id, timing.metric, measurement.settings.clone(), pair));
             found.measurements.push(Measurement { floor, ..measurement });
@@ -99,17 +100,17 @@ fn measurement(
 
 fn slow_code(metric: Metric) -> Code {
     match metric {
-        Metric::HostToDevice | Metric::DeviceToHost => Code::GpuHostCopySlow,
-        Metric::Gemm => Code::GpuGemmSlow,
-        Metric::PeerCopy => Code::GpuPeerSlow,
-        _ => Code::GpuMemorySlow,
+        Metric::HostToDevice | Metric::DeviceToHost => Code::GPU_HOST_COPY_SLOW,
+        Metric::Gemm => Code::GPU_GEMM_SLOW,
+        Metric::PeerCopy => Code::GPU_PEER_SLOW,
+        _ => Code::GPU_MEMORY_SLOW,
     }
 }
 
 fn floor_from_rates(metric: Metric, rates: &Rates) -> Option<Floor> {
     let (rate, name) = match slow_code(metric) {
-        Code::GpuMemorySlow => (rates.memory_pins, "pin rate"),
-        Code::GpuHostCopySlow => (rates.pcie?, "PCIe rate"),
+        Code::GPU_MEMORY_SLOW => (rates.memory_pins, "pin rate"),
+        Code::GPU_HOST_COPY_SLOW => (rates.pcie?, "PCIe rate"),
         _ => return None,
     };
     let source = format!("{:.0}% of its {name} of {}", SHARE_OF_RATE * 100.0, figure(rate));
@@ -118,15 +119,16 @@ fn floor_from_rates(metric: Metric, rates: &Rates) -> Option<Floor> {
 
 fn count_gpus(host: &HostReadings, most_in_fleet: usize) -> Option<Finding> {
     let (subject, count) = (Subject::host(host.name), host.gpus.len());
-    let (expected, by) = match host.profile.and_then(|profile| Some((profile.gpus?, &profile.name))) {
+    let (expected, by) = match host.profile.and_then(|profile| Some((profile.gpus?, &profile.name)))
+    {
         Some((gpus, name)) => (gpus, format!("profile {name} has")),
         None => (most_in_fleet, "other hosts have".to_owned()),
     };
     if count < expected {
         let evidence = format!("{count} GPUs on the PCI bus; {by} {expected}");
-        return Some(Finding::new(Code::GpuMissing, subject, evidence));
+        return Some(Finding::new(Code::GPU_MISSING, subject, evidence));
     }
-    (count == 0).then(|| Finding::new(Code::NoGpu, subject, "no NVIDIA GPU is on the PCI bus"))
+    (count == 0).then(|| Finding::new(Code::NO_GPU, subject, "no NVIDIA GPU is on the PCI bus"))
 }
 
 /// The checks that gave no figure, and the sensors.
@@ -145,7 +147,9 @@ fn judge_conditions(host: &HostReadings, found: &mut Validation) {
         }
         if let Some(telemetry) = gpu.telemetry.clone() {
             let faults = sensor_faults(&telemetry, host.profile).into_iter();
-            found.findings.extend(faults.map(|(code, why)| Finding::new(code, subject.clone(), why)));
+            found
+                .findings
+                .extend(faults.map(|(code, why)| Finding::new(code, subject.clone(), why)));
             found.sensors.push(Sensors { subject, telemetry });
         }
     }
@@ -154,22 +158,23 @@ fn judge_conditions(host: &HostReadings, found: &mut Validation) {
 fn sensor_faults(seen: &Telemetry, profile: Option<&Profile>) -> Vec<(Code, String)> {
     let mut faults = Vec::new();
     if seen.samples == 0 {
-        faults.push((Code::Unsupported, "sensors: NVML gave no throttle reasons".to_owned()));
+        faults.push((Code::UNSUPPORTED, "sensors: NVML gave no throttle reasons".to_owned()));
     }
     for (throttle, &samples) in &seen.throttled {
         let (code, reason) = match throttle {
             // Every GPU reaches its power limit in a GEMM, and this one blips as clocks change.
             Throttle::PowerCap => continue,
             Throttle::HardwareSlowdown if samples < 3 => continue,
-            Throttle::ClocksSetByUser => (Code::GpuClocksSet, "a clock setting"),
-            Throttle::HardwareSlowdown => (Code::GpuThrottled, "hardware slowdown"),
-            Throttle::SoftwareThermal | Throttle::HardwareThermal => (Code::GpuThrottled, "heat"),
-            Throttle::PowerBrake => (Code::GpuThrottled, "the power brake"),
+            Throttle::ClocksSetByUser => (Code::GPU_CLOCKS_SET, "a clock setting"),
+            Throttle::HardwareSlowdown => (Code::GPU_THROTTLED, "hardware slowdown"),
+            Throttle::SoftwareThermal | Throttle::HardwareThermal => (Code::GPU_THROTTLED, "heat"),
+            Throttle::PowerBrake => (Code::GPU_THROTTLED, "the power brake"),
         };
         let evidence = format!("held back by {reason} in {samples} of {} samples", seen.samples);
         faults.push((code, evidence));
     }
-    let expected = profile.map_or((None, None), |profile| (profile.pcie_generation, profile.pcie_width));
+    let expected =
+        profile.map_or((None, None), |profile| (profile.pcie_generation, profile.pcie_width));
     for (name, seen, expected) in
         [("Gen", seen.pcie_generation, expected.0), ("x", seen.pcie_width, expected.1)]
     {
@@ -178,13 +183,13 @@ fn sensor_faults(seen: &Telemetry, profile: Option<&Profile>) -> Vec<(Code, Stri
             && seen < expected
         {
             let evidence = format!("PCIe {name}{seen} under load, not {name}{expected}");
-            faults.push((Code::GpuPcieLink, evidence));
+            faults.push((Code::GPU_PCIE_LINK, evidence));
         }
     }
     for (code, count, what) in [
-        (Code::GpuEccUncorrected, seen.uncorrected_ecc, "uncorrected ECC errors"),
-        (Code::GpuCorrectedErrors, seen.corrected_ecc, "corrected ECC errors"),
-        (Code::GpuCorrectedErrors, seen.pcie_replays, "PCIe replays"),
+        (Code::GPU_ECC_UNCORRECTED, seen.uncorrected_ecc, "uncorrected ECC errors"),
+        (Code::GPU_CORRECTED_ERRORS, seen.corrected_ecc, "corrected ECC errors"),
+        (Code::GPU_CORRECTED_ERRORS, seen.pcie_replays, "PCIe replays"),
     ] {
         if let Some(count @ 1..) = count {
             faults.push((code, format!("{count} {what} during the test")));
@@ -196,7 +201,7 @@ fn sensor_faults(seen: &Telemetry, profile: Option<&Profile>) -> Vec<(Code, Stri
 /// A GPU that is slow with every peer is the fault, and a host on which all are slow is.
 fn pin_slow_peers(host: &HostReadings, findings: &mut Vec<Finding>) {
     let ends = |finding: &Finding| match (&finding.subject, finding.code) {
-        (Subject::Pair { from, to }, Code::GpuPeerSlow) => match (&**from, &**to) {
+        (Subject::Pair { from, to }, Code::GPU_PEER_SLOW) => match (&**from, &**to) {
             (Subject::Gpu { host: name, gpu: from }, Subject::Gpu { gpu: to, .. }) => {
                 (name == host.name).then_some([*from, *to])
             }
@@ -211,7 +216,7 @@ fn pin_slow_peers(host: &HostReadings, findings: &mut Vec<Finding>) {
             findings.extract_if(.., |finding| ends(finding).is_some_and(covers)).collect();
         if let Some(example) = merged.first() {
             let evidence = format!("slow {among}, as in {}", example.evidence);
-            findings.push(Finding::new(Code::GpuPeerSlow, subject, evidence));
+            findings.push(Finding::new(Code::GPU_PEER_SLOW, subject, evidence));
         }
     };
     if slow.len() == tested.len() {

@@ -139,7 +139,8 @@ struct Stage<'a, 'b> {
 impl Stage<'_, '_> {
     async fn together(&mut self, name: &'static str, duration: Duration, command: impl Check) {
         self.announce(name);
-        join_all(self.tests.iter_mut().map(|test| test.check(name, duration, command.clone()))).await;
+        join_all(self.tests.iter_mut().map(|test| test.check(name, duration, command.clone())))
+            .await;
     }
 
     /// For checks in which GPUs would contend for PCIe switches and host memory.

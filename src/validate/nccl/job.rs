@@ -64,7 +64,9 @@ impl Rank<'_> {
 
     fn finding(&self, check: &str, failure: &Failure) -> Finding {
         let subject = match failure.kind {
-            FailureKind::MissingLibrary | FailureKind::Unreachable => Subject::host(&self.host.name),
+            FailureKind::MissingLibrary | FailureKind::Unreachable => {
+                Subject::host(&self.host.name)
+            }
             _ => self.subject(),
         };
         Finding::of_failure(subject, check, failure)
@@ -139,7 +141,9 @@ impl<'a> Job<'a> {
 
                 let bus_bytes = bytes as f64 * operation.bus_factor(ranks.len());
                 let stat = Stat::of(mean_seconds(&timed).map(|seconds| bus_bytes / seconds / 1e9))
-                    .map_err(|error| vec![Finding::of_failure(self.subject(), &check, &error.into())])?;
+                    .map_err(|error| {
+                        vec![Finding::of_failure(self.subject(), &check, &error.into())]
+                    })?;
                 let seconds = bus_bytes / stat.median / 1e9;
                 let detail = Some(Detail::Collective {
                     microseconds: seconds * 1e6,
@@ -148,7 +152,10 @@ impl<'a> Job<'a> {
                     nccl_version,
                 });
                 let settings = conditions(bytes, ranks.len(), self.placement);
-                let row = Measurement { detail, ..Measurement::new(metric, self.subject(), settings, stat) };
+                let row = Measurement {
+                    detail,
+                    ..Measurement::new(metric, self.subject(), settings, stat)
+                };
                 result.found.measurements.extend(largest.replace(row));
                 if seconds > SLOW_SECONDS {
                     break;
@@ -164,8 +171,10 @@ impl<'a> Job<'a> {
             let networks = self.on_each(ranks, "NCCL's log", |_| ReadNetwork).await?;
             for (rank, network) in ranks.iter().zip(networks) {
                 let (code, evidence) = match network {
-                    Network::Sockets => (Code::NcclSockets, "NCCL's log shows NET/Socket between nodes"),
-                    Network::Unknown => (Code::Unsupported, "NCCL's log does not name its network"),
+                    Network::Sockets => {
+                        (Code::NCCL_SOCKETS, "NCCL's log shows NET/Socket between nodes")
+                    }
+                    Network::Unknown => (Code::UNSUPPORTED, "NCCL's log does not name its network"),
                     Network::Other => continue,
                 };
                 result.found.add(Finding::new(code, Subject::host(&rank.host.name), evidence));
@@ -257,7 +266,8 @@ fn sizes(operation: Operation, max_bytes: usize, ranks: usize) -> Vec<usize> {
 /// For each batch, the mean over the ranks, which is the time that nccl-tests reports.
 fn mean_seconds(ranks: &[Timed]) -> impl Iterator<Item = f64> {
     let batches = ranks.iter().map(|rank| rank.seconds.len()).min().unwrap_or(0);
-    (0..batches).map(|batch| ranks.iter().map(|rank| rank.seconds[batch]).sum::<f64>() / ranks.len() as f64)
+    (0..batches)
+        .map(|batch| ranks.iter().map(|rank| rank.seconds[batch]).sum::<f64>() / ranks.len() as f64)
 }
 
 #[cfg(test)]

@@ -45,7 +45,8 @@ impl Default for Settings {
 
 fn floors<'de, D: Deserializer<'de>>(input: D) -> Result<Floors, D::Error> {
     use Metric::*;
-    let own = [NodeAllReduce, NodeAllToAll, PairAllReduce, FleetAllReduce, RingAllReduce, FleetAllToAll];
+    let own =
+        [NodeAllReduce, NodeAllToAll, PairAllReduce, FleetAllReduce, RingAllReduce, FleetAllToAll];
     Floors::among(input, &own)
 }
 
@@ -54,7 +55,7 @@ pub(super) async fn run(context: &Context<'_>, found: &mut Validation) {
         context.targets.iter().partition(|target| !target.facts.gpus.is_empty());
     for target in bare {
         let evidence = "no NVIDIA GPU is on the PCI bus";
-        found.add(Finding::new(Code::NoGpu, Subject::host(&target.name), evidence));
+        found.add(Finding::new(Code::NO_GPU, Subject::host(&target.name), evidence));
     }
 
     let within = [(AllReduce, Metric::NodeAllReduce), (AllToAll, Metric::NodeAllToAll)];
@@ -72,19 +73,23 @@ pub(super) async fn run(context: &Context<'_>, found: &mut Validation) {
 
     match hosts.as_slice() {
         [host] if host.facts.gpus.len() == 1 => {
-            let evidence = "two ranks shared its only GPU, which tests NCCL and the data but no link";
-            found.add(Finding::new(Code::NcclOneGpu, Subject::host(&host.name), evidence));
+            let evidence =
+                "two ranks shared its only GPU, which tests NCCL and the data but no link";
+            found.add(Finding::new(Code::NCCL_ONE_GPU, Subject::host(&host.name), evidence));
         }
         [] | [_] => {}
         hosts => {
-            let reduce = if hosts.len() == 2 { Metric::PairAllReduce } else { Metric::FleetAllReduce };
+            let reduce =
+                if hosts.len() == 2 { Metric::PairAllReduce } else { Metric::FleetAllReduce };
             let job = Job { context, hosts, placement: Placement::AllNodes, ring: false };
             let default = job.run(&[(AllReduce, reduce), (AllToAll, Metric::FleetAllToAll)]).await;
             let finished = default.finished;
             results.push(default);
             if finished {
                 // Trees can hide a slow port; a ring is as slow as its slowest link.
-                results.push(Job { ring: true, ..job }.run(&[(AllReduce, Metric::RingAllReduce)]).await);
+                results.push(
+                    Job { ring: true, ..job }.run(&[(AllReduce, Metric::RingAllReduce)]).await,
+                );
             }
         }
     }
@@ -99,7 +104,7 @@ pub(super) async fn run(context: &Context<'_>, found: &mut Validation) {
     }
     for alike in largest.values() {
         let (alike, tolerance) = (Vec::from_iter(alike), context.settings.suites.nccl.tolerance);
-        found.findings.extend(speed::judge(&alike, tolerance, Code::NcclSlow));
+        found.findings.extend(speed::judge(&alike, tolerance, Code::NCCL_SLOW));
     }
 }
 

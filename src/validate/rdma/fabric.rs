@@ -54,34 +54,43 @@ impl<'a> Fabric<'a> {
             // By name where possible, so that a missing adapter does not shift the rest.
             let by_name = names.iter().all(|name| fullest.contains(name));
             for (position, name) in names.iter().enumerate() {
-                let rail = fullest.iter().position(|full| by_name && full == name).unwrap_or(position);
+                let rail =
+                    fullest.iter().position(|full| by_name && full == name).unwrap_or(position);
                 fabric.admit(node, name, Seat { host, rail }, line_rate);
             }
         }
         // A lone host's ports can only meet each other, through the switch.
-        if fabric.members.iter().map(|member| member.seat.host).collect::<BTreeSet<_>>().len() == 1 {
+        if fabric.members.iter().map(|member| member.seat.host).collect::<BTreeSet<_>>().len() == 1
+        {
             fabric.members.iter_mut().for_each(|member| member.seat.rail = 0);
         }
         fabric
     }
 
-    fn count_ports(&mut self, node: &Node, count: usize, most_in_fleet: usize, settings: &Settings) {
+    fn count_ports(
+        &mut self,
+        node: &Node,
+        count: usize,
+        most_in_fleet: usize,
+        settings: &Settings,
+    ) {
         let subject = Subject::host(node.name);
         let profile = node.profile.filter(|_| settings.ports.is_empty());
-        let (expected, by) = match profile.and_then(|profile| Some((profile.ports?, &profile.name))) {
+        let (expected, by) = match profile.and_then(|profile| Some((profile.ports?, &profile.name)))
+        {
             Some((ports, name)) => (ports, format!("profile {name} has")),
             None => (most_in_fleet, "other hosts have".to_owned()),
         };
         if count < expected {
             let evidence = format!("{count} fabric ports; {by} {expected}");
-            self.findings.push(Finding::new(Code::RdmaPortMissing, subject.clone(), evidence));
+            self.findings.push(Finding::new(Code::RDMA_PORT_MISSING, subject.clone(), evidence));
         } else if count == 0 {
             let evidence = "/sys/class/infiniband lists no port";
-            self.findings.push(Finding::new(Code::NoRdmaPort, subject.clone(), evidence));
+            self.findings.push(Finding::new(Code::NO_RDMA_PORT, subject.clone(), evidence));
         }
         if count > 0 && node.facts.gpus.len() > 1 && node.facts.hcas.is_empty() {
             let evidence = "ports were matched to GPUs by NUMA node and order";
-            self.findings.push(Finding::new(Code::RdmaRailsGuessed, subject, evidence));
+            self.findings.push(Finding::new(Code::RDMA_RAILS_GUESSED, subject, evidence));
         }
     }
 
@@ -89,23 +98,24 @@ impl<'a> Fabric<'a> {
         let subject = Subject::port(node.name, name);
         let Some(port) = node.facts.ports.iter().find(|port| port.is_named(name)) else {
             let evidence = "it is not in /sys/class/infiniband";
-            return self.findings.push(Finding::new(Code::RdmaPortMissing, subject, evidence));
+            return self.findings.push(Finding::new(Code::RDMA_PORT_MISSING, subject, evidence));
         };
         let finding = match (port.state, port.rate_gbps, line_rate) {
             (State::Active, Some(rate), Some(line)) if rate < line => {
-                let evidence = format!("the link is up at {} of {} Gb/s", figure(rate), figure(line));
-                Finding::new(Code::RdmaLinkRate, subject, evidence)
+                let evidence =
+                    format!("the link is up at {} of {} Gb/s", figure(rate), figure(line));
+                Finding::new(Code::RDMA_LINK_RATE, subject, evidence)
             }
             (State::Active, _, Some(line_rate)) => {
                 let (gpu, profile) = (gpu_of(node.facts, port), node.profile);
                 return self.members.push(Member { seat, subject, port, gpu, profile, line_rate });
             }
-            (State::Active, _, None) => Finding::new(Code::Unsupported, subject, "it has no rate")
+            (State::Active, _, None) => Finding::new(Code::UNSUPPORTED, subject, "it has no rate")
                 .fix("set `line_rate` under [suites.rdma]"),
             (state, ..) => {
                 let physical = port.physical_state.as_deref().unwrap_or("unknown");
                 let evidence = format!("its state is {state:?}, and its link's is {physical}");
-                let finding = Finding::new(Code::RdmaPortDown, subject, evidence);
+                let finding = Finding::new(Code::RDMA_PORT_DOWN, subject, evidence);
                 match state {
                     State::Init => finding
                         .cause("no subnet manager has configured the port")
@@ -120,7 +130,8 @@ impl<'a> Fabric<'a> {
 
 /// Those of the settings, else those of the GPUs, else all InfiniBand ports, else all.
 fn port_names(facts: &Facts, settings: &Settings) -> Vec<String> {
-    let mut names = match [&settings.ports, &facts.hcas].into_iter().find(|names| !names.is_empty()) {
+    let mut names = match [&settings.ports, &facts.hcas].into_iter().find(|names| !names.is_empty())
+    {
         Some(names) => names.clone(),
         None => {
             let infiniband = |port: &Port| port.link_layer == LinkLayer::InfiniBand;
@@ -136,7 +147,8 @@ fn port_names(facts: &Facts, settings: &Settings) -> Vec<String> {
 fn gpu_of<'a>(facts: &'a Facts, port: &Port) -> Option<&'a str> {
     let mapped = facts.hcas.iter().zip(&facts.gpus).find(|(name, _)| port.is_named(name));
     let guessed = || {
-        let mut near: Vec<_> = facts.gpus.iter().filter(|gpu| gpu.numa_node == port.numa_node).collect();
+        let mut near: Vec<_> =
+            facts.gpus.iter().filter(|gpu| gpu.numa_node == port.numa_node).collect();
         if near.is_empty() {
             near.extend(&facts.gpus);
         }

@@ -95,7 +95,9 @@ impl<'a> Judge<'a> {
             }
             if let Some(Err(failure)) = &path.gpu_memory[side] {
                 self.found.add(match failure.kind {
-                    FailureKind::Unsupported => Finding::new(Code::RdmaNoGpuDirect, subject.clone(), &failure.error),
+                    FailureKind::Unsupported => {
+                        Finding::new(Code::RDMA_NO_GPU_DIRECT, subject.clone(), &failure.error)
+                    }
                     _ => Finding::of_failure(subject.clone(), "RDMA from GPU memory", failure),
                 });
             }
@@ -107,14 +109,16 @@ impl<'a> Judge<'a> {
         let measurements = self.measurements(&path);
         let mut broken = path.broken.as_ref().map(|failure| failure.error.to_string());
         for (write, measurement) in path.writes.iter().zip(&measurements) {
-            let wrong = Finding::of_faults(&measurement.subject, &measurement.label(), write.faults);
+            let wrong =
+                Finding::of_faults(&measurement.subject, &measurement.label(), write.faults);
             broken = broken.or(wrong.as_ref().map(|_| "wrong data".to_owned()));
             self.found.findings.extend(wrong);
         }
         // The bandwidth from the memory that jobs use sets the score. The rest can only fail it.
         let main = path.writes.iter().map(|write| write.memory).min();
         let scored = measurements.iter().filter_map(|measurement| {
-            let is_main = measurement.settings.memory == main && !measurement.metric.lower_is_better();
+            let is_main =
+                measurement.settings.memory == main && !measurement.metric.lower_is_better();
             Some((measurement.score().filter(|score| is_main || *score < 1.0)?, measurement))
         });
         let (score, worst) = match (broken, scored.min_by(|a, b| a.0.total_cmp(&b.0))) {
@@ -140,7 +144,8 @@ impl<'a> Judge<'a> {
     fn measurements(&self, path: &PathReadings) -> Vec<Measurement> {
         let ends = [&self.members[path.ends.0], &self.members[path.ends.1]];
         let measurement = |metric, memory, sender: usize, stat, settings| {
-            let subject = Subject::pair(ends[sender].subject.clone(), ends[1 - sender].subject.clone());
+            let subject =
+                Subject::pair(ends[sender].subject.clone(), ends[1 - sender].subject.clone());
             let loopback = path.ends.0 == path.ends.1;
             let settings = Conditions { memory: Some(memory), loopback, ..settings };
             let floor = self.settings.floors.get(metric, ends[sender].profile);
@@ -150,7 +155,10 @@ impl<'a> Judge<'a> {
         let shape = self.settings.shape();
         let writes = path.writes.iter().map(|WriteReading { memory, sender, written, faults }| {
             let (metric, registration) = match memory {
-                Memory::Gpu => (Metric::RdmaWriteGpu, path.gpu_memory[*sender].clone().and_then(Result::ok).flatten()),
+                Memory::Gpu => (
+                    Metric::RdmaWriteGpu,
+                    path.gpu_memory[*sender].clone().and_then(Result::ok).flatten(),
+                ),
                 Memory::Host => (Metric::RdmaWriteHost, None),
             };
             let settings = Conditions {
@@ -166,7 +174,8 @@ impl<'a> Judge<'a> {
                 let source = format!("{:.0}% of line rate", SHARE_OF_LINE_RATE * 100.0);
                 write.floor = Some(Floor { value, source });
             }
-            let detail = Detail::RdmaWrite { in_flight: written.shape, registration, wrong: faults.count };
+            let detail =
+                Detail::RdmaWrite { in_flight: written.shape, registration, wrong: faults.count };
             Measurement { detail: Some(detail), ..write }
         });
         let latencies = path.latencies.iter().flat_map(|(memory, Latency { p50, p99 })| {
@@ -193,10 +202,12 @@ impl<'a> Judge<'a> {
                 // One symbol error in a short test may be within the allowed 120 an hour.
                 Some(rise) => {
                     let fatal = is_link_error(name) && (*rise > 1 || name != "symbol_error");
-                    let code = if fatal { Code::RdmaLinkErrors } else { Code::RdmaCounters };
+                    let code = if fatal { Code::RDMA_LINK_ERRORS } else { Code::RDMA_COUNTERS };
                     Finding::new(code, subject, format!("{name} rose by {rise} during the test"))
                 }
-                None => Finding::new(Code::RdmaCounters, subject, format!("{name} is at its maximum")),
+                None => {
+                    Finding::new(Code::RDMA_COUNTERS, subject, format!("{name} is at its maximum"))
+                }
             });
         }
         self.found.findings.extend(slow_pings(&self.found.measurements));
@@ -208,39 +219,47 @@ impl<'a> Judge<'a> {
         match fault {
             Fault::Port { port, trials } => {
                 let best = self.by_score(&trials).last().copied().unwrap_or_default();
-                let peers = trials.iter().take(EXAMPLES).map(|&trial| match self.tested[trial].trial.ends {
-                    (a, b) if a == b => "itself in loopback".to_owned(),
-                    (a, b) => port_subject(if a == port { b } else { a }).to_string(),
+                let peers = trials.iter().take(EXAMPLES).map(|&trial| {
+                    match self.tested[trial].trial.ends {
+                        (a, b) if a == b => "itself in loopback".to_owned(),
+                        (a, b) => port_subject(if a == port { b } else { a }).to_string(),
+                    }
                 });
                 let peers = Vec::from_iter(peers).join(" and ");
                 let dead = self.tested[best].worst.is_err();
-                let code = if dead { Code::RdmaPortDead } else { Code::RdmaPortSlow };
+                let code = if dead { Code::RDMA_PORT_DEAD } else { Code::RDMA_PORT_SLOW };
                 Finding::new(code, port_subject(port), self.result(best, &format!(" with {peers}")))
             }
             Fault::Pair { trial } => {
-                Finding::new(Code::RdmaPairBad, self.path(trial), self.result(trial, ""))
+                Finding::new(Code::RDMA_PAIR_BAD, self.path(trial), self.result(trial, ""))
                     .fix(format!("test again with a third host, or {}", self.confirmation(trial)))
             }
             Fault::Paths { trials, uncleared } => {
                 let mut evidence = self.summary(&trials);
                 if !uncleared.is_empty() {
-                    let ports: Vec<_> = uncleared.iter().map(|&port| port_subject(port).to_string()).collect();
+                    let ports: Vec<_> =
+                        uncleared.iter().map(|&port| port_subject(port).to_string()).collect();
                     evidence += &format!("; as slow, and not cleared: {}", ports.join(", "));
                 }
-                let paths = self.by_score(&trials).into_iter().map(|trial| self.path(trial)).collect();
-                Finding::new(Code::RdmaPathsSlow, Subject::Paths { paths }, evidence)
+                let paths =
+                    self.by_score(&trials).into_iter().map(|trial| self.path(trial)).collect();
+                Finding::new(Code::RDMA_PATHS_SLOW, Subject::Paths { paths }, evidence)
             }
             Fault::Rail { rail, trials } => {
                 let member = self.members.iter().find(|member| member.seat.rail == rail);
                 let port = member.map(|member| member.port.name()).unwrap_or_default();
-                Finding::new(Code::RdmaRailSlow, Subject::Rail { rail, port }, self.summary(&trials))
+                Finding::new(
+                    Code::RDMA_RAIL_SLOW,
+                    Subject::Rail { rail, port },
+                    self.summary(&trials),
+                )
             }
             Fault::Fleet { trials } => {
-                Finding::new(Code::RdmaFleetSlow, Subject::Fleet, self.summary(&trials))
+                Finding::new(Code::RDMA_FLEET_SLOW, Subject::Fleet, self.summary(&trials))
                     .fix(self.confirmation(self.typical(&trials)))
             }
             Fault::Untested { port } => {
-                Finding::new(Code::RdmaNoPeer, port_subject(port), "no traffic crossed its link")
+                Finding::new(Code::RDMA_NO_PEER, port_subject(port), "no traffic crossed its link")
             }
         }
     }
@@ -291,45 +310,59 @@ impl<'a> Judge<'a> {
         let Tested { trial: Trial { ends, .. }, addresses, worst } = &self.tested[trial];
         let (shape, route) = (self.settings.shape(), self.settings.route());
         let from_gpu = worst.as_ref().is_ok_and(|worst| worst.settings.memory == Some(Memory::Gpu));
-        let [(client, on_client), (server, on_server)] = [(0, ends.0), (1, ends.1)].map(|(side, port)| {
-            let Member { port, gpu, subject, .. } = &self.members[port];
-            let mut command = format!(
-                "ib_write_bw -d {} -i {} -s {} -q {} -t {} -D 10 -F --report_gbits",
-                port.device, port.port, shape.message_bytes, shape.queue_pairs, shape.depth
-            );
-            command += &match addresses.map(|addresses| addresses[side]) {
-                Some(Address { lid: Some(_), pkey_index, .. }) => format!(" --pkey_index={pkey_index}"),
-                Some(Address { gid_index, .. }) => format!(" -x {gid_index} --tclass={}", route.traffic_class),
-                None => String::new(),
-            };
-            if route.service_level != 0 {
-                command += &format!(" -S {}", route.service_level);
-            }
-            if let Some(gpu) = gpu.filter(|_| from_gpu) {
-                command += &format!(" --use_cuda_bus_id={gpu}");
-            }
-            (subject.host_name().unwrap_or_default(), command)
-        });
-        format!("confirm it with `{on_server}` on {server}, then `{on_client} {server}` on {client}")
+        let [(client, on_client), (server, on_server)] =
+            [(0, ends.0), (1, ends.1)].map(|(side, port)| {
+                let Member { port, gpu, subject, .. } = &self.members[port];
+                let mut command = format!(
+                    "ib_write_bw -d {} -i {} -s {} -q {} -t {} -D 10 -F --report_gbits",
+                    port.device, port.port, shape.message_bytes, shape.queue_pairs, shape.depth
+                );
+                command += &match addresses.map(|addresses| addresses[side]) {
+                    Some(Address { lid: Some(_), pkey_index, .. }) => {
+                        format!(" --pkey_index={pkey_index}")
+                    }
+                    Some(Address { gid_index, .. }) => {
+                        format!(" -x {gid_index} --tclass={}", route.traffic_class)
+                    }
+                    None => String::new(),
+                };
+                if route.service_level != 0 {
+                    command += &format!(" -S {}", route.service_level);
+                }
+                if let Some(gpu) = gpu.filter(|_| from_gpu) {
+                    command += &format!(" --use_cuda_bus_id={gpu}");
+                }
+                (subject.host_name().unwrap_or_default(), command)
+            });
+        format!(
+            "confirm it with `{on_server}` on {server}, then `{on_client} {server}` on {client}"
+        )
     }
 }
 
 fn is_link_error(counter: &str) -> bool {
-    let fatal = ["link_downed", "symbol_error", "local_link_integrity_errors", "excessive_buffer_overrun_errors"];
+    let fatal = [
+        "link_downed",
+        "symbol_error",
+        "local_link_integrity_errors",
+        "excessive_buffer_overrun_errors",
+    ];
     fatal.contains(&counter)
 }
 
 fn slow_pings(measurements: &[Measurement]) -> Vec<Finding> {
     let pings = measurements.iter().filter(|ping| {
         let settings = &ping.settings;
-        ping.metric == Metric::RdmaLatencyP50 && settings.memory == Some(Memory::Host) && !settings.loopback
+        ping.metric == Metric::RdmaLatencyP50
+            && settings.memory == Some(Memory::Host)
+            && !settings.loopback
     });
     let median = quantile(&sorted(pings.clone().map(|ping| ping.stat.median)), 0.5);
     let slow = pings.filter(|ping| ping.stat.median > LATENCY_MULTIPLE * median);
     slow.map(|ping| {
         let (own, median) = (figure(ping.stat.median), figure(median));
         let evidence = format!("{own} µs; the fleet's median is {median}");
-        Finding::new(Code::RdmaLatencyHigh, ping.subject.clone(), evidence)
+        Finding::new(Code::RDMA_LATENCY_HIGH, ping.subject.clone(), evidence)
     })
     .collect()
 }

@@ -38,15 +38,30 @@ pub struct Trial {
 /// `trials` are positions in the order in which trials were recorded.
 #[derive(Clone, Debug, PartialEq)]
 pub enum Fault {
-    Port { port: usize, trials: Vec<usize> },
+    Port {
+        port: usize,
+        trials: Vec<usize>,
+    },
     /// One end or the other.
-    Pair { trial: usize },
+    Pair {
+        trial: usize,
+    },
     /// Their ends are proven, except for the `uncleared`, which are only as slow as the paths are.
-    Paths { trials: Vec<usize>, uncleared: Vec<usize> },
-    Rail { rail: usize, trials: Vec<usize> },
-    Fleet { trials: Vec<usize> },
+    Paths {
+        trials: Vec<usize>,
+        uncleared: Vec<usize>,
+    },
+    Rail {
+        rail: usize,
+        trials: Vec<usize>,
+    },
+    Fleet {
+        trials: Vec<usize>,
+    },
     /// No other port could be found to test its link.
-    Untested { port: usize },
+    Untested {
+        port: usize,
+    },
 }
 
 pub struct Locator {
@@ -195,11 +210,12 @@ impl Locator {
             });
             let helpers: Vec<_> = helpers.collect();
             let free = helpers.iter().filter(|peer| !taken.contains(peer));
-            let peer = match free.min_by_key(|&&peer| self.seats[peer].host == self.seats[port].host) {
-                Some(&peer) => peer,
-                None if helpers.is_empty() && self.loopback(port).is_none() => port,
-                None => continue,
-            };
+            let peer =
+                match free.min_by_key(|&&peer| self.seats[peer].host == self.seats[port].host) {
+                    Some(&peer) => peer,
+                    None if helpers.is_empty() && self.loopback(port).is_none() => port,
+                    None => continue,
+                };
             if taken.insert(port) {
                 taken.insert(peer);
                 pairs.push((port, peer));
@@ -212,7 +228,8 @@ impl Locator {
         let rails: Vec<_> = (0..self.rails.len()).map(|rail| self.faults_of(rail)).collect();
         let is_shared = |fault: &Fault| matches!(fault, Fault::Rail { .. } | Fault::Pair { .. });
         let tested = rails.iter().zip(&self.rails).filter(|(_, ports)| ports.len() > 1);
-        let shared: Vec<_> = tested.map(|(faults, _)| faults.iter().find(|f| is_shared(f))).collect();
+        let shared: Vec<_> =
+            tested.map(|(faults, _)| faults.iter().find(|f| is_shared(f))).collect();
         // One rail of two ports is a single path, which says nothing about a fleet.
         let everywhere = shared.iter().all(Option::is_some)
             && !matches!(shared[..], [] | [Some(Fault::Pair { .. })]);
@@ -269,7 +286,8 @@ impl Locator {
         }
 
         // As fast as the rest of the rail, and yet under the floor.
-        let mut rail_wide: Vec<_> = passed.into_iter().filter(|&t| self.trials[t].score < 1.0).collect();
+        let mut rail_wide: Vec<_> =
+            passed.into_iter().filter(|&t| self.trials[t].score < 1.0).collect();
         if ports.len() > 2 && !self.any_proven(ports) && !failed.is_empty() {
             rail_wide.extend(failed);
         } else {

@@ -19,7 +19,8 @@ pub fn tournament(members: &[usize], round: usize) -> Vec<Pair> {
     if round >= circle {
         return Vec::new();
     }
-    let facing = (1..=circle / 2).map(|step| ((round + step) % circle, (round + circle - step) % circle));
+    let facing =
+        (1..=circle / 2).map(|step| ((round + step) % circle, (round + circle - step) % circle));
     let seats = facing.chain([(round, circle)]);
     seats.filter_map(|(a, b)| Some((*members.get(a)?, *members.get(b)?))).collect()
 }
@@ -49,7 +50,9 @@ mod tests {
             for round in 0..=tournament_rounds(count) {
                 let mut seated = BTreeSet::new();
                 for (a, b) in tournament(&members, round) {
-                    assert!(seated.insert(a) && seated.insert(b) && met.insert((a.min(b), a.max(b))));
+                    assert!(
+                        seated.insert(a) && seated.insert(b) && met.insert((a.min(b), a.max(b)))
+                    );
                 }
             }
             assert_eq!(met.len(), count * count.saturating_sub(1) / 2);

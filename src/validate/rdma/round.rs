@@ -27,7 +27,8 @@ pub async fn measure(
     pairs: &[Pair],
     number: usize,
 ) -> Vec<PathReadings> {
-    let hosts: BTreeSet<_> = pairs.iter().flat_map(|&(a, b)| [a, b]).map(|port| members[port].seat.host).collect();
+    let hosts: BTreeSet<_> =
+        pairs.iter().flat_map(|&(a, b)| [a, b]).map(|port| members[port].seat.host).collect();
     for host in hosts {
         context.progress(context.targets[host], &format!("round {number}"));
     }
@@ -68,7 +69,8 @@ impl<'a> Path<'a> {
             })
         };
         let opened = join(open(0), open(1)).await;
-        let mut path = Self { settings, workers, gpu_direct: false, readings: PathReadings::new(ends) };
+        let mut path =
+            Self { settings, workers, gpu_direct: false, readings: PathReadings::new(ends) };
         let (a, b) = match opened {
             (Ok(a), Ok(b)) => (a, b),
             (a, b) => {
@@ -77,9 +79,8 @@ impl<'a> Path<'a> {
             }
         };
         path.readings.addresses = Some([a.address, b.address]);
-        path.readings.gpu_memory = [&a, &b].map(|end| {
-            Some(end.gpu.clone()?.map(|remote| remote.registration))
-        });
+        path.readings.gpu_memory =
+            [&a, &b].map(|end| Some(end.gpu.clone()?.map(|remote| remote.registration)));
         path.gpu_direct = path.readings.gpu_memory.iter().all(|end| matches!(end, Some(Ok(_))));
         let connect = |side: usize, peer| path.workers[side].run(Connect { peer });
         let (first, second) = join(connect(0, b), connect(1, a)).await;
@@ -124,7 +125,8 @@ impl<'a> Path<'a> {
             return;
         }
         let (pattern, duration) = (Pattern::random(), self.settings.duration.0);
-        let written = self.workers[sender].run_for(duration, Write { memory, pattern, duration }).await;
+        let written =
+            self.workers[sender].run_for(duration, Write { memory, pattern, duration }).await;
         let Some(written) = self.note(sender, written) else { return };
         let verify = Verify { memory, pattern, shape: written.shape };
         let faults = self.workers[1 - sender].run(verify).await;
@@ -136,7 +138,8 @@ impl<'a> Path<'a> {
         if self.readings.unusable == [None, None] {
             let read = |side: usize| self.workers[side].run(ReadCounters);
             let (first, second) = join(read(0), read(1)).await;
-            self.readings.counters = [self.note(0, first), self.note(1, second)].map(Option::unwrap_or_default);
+            self.readings.counters =
+                [self.note(0, first), self.note(1, second)].map(Option::unwrap_or_default);
         }
         Worker::stop_all(&self.workers).await;
         self.readings

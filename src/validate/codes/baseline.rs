@@ -1,0 +1,7 @@
+//! The findings from comparing with earlier runs.
+
+codes! {
+    "Baselines"
+
+
+}

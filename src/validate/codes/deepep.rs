@@ -1,0 +1,7 @@
+//! The findings of the `deepep` suite.
+
+codes! {
+    "deepep"
+
+
+}

@@ -1,0 +1,7 @@
+//! The findings of the `health` suite.
+
+codes! {
+    "health"
+
+
+}

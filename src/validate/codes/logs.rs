@@ -1,0 +1,7 @@
+//! The findings that the log of a test can show.
+
+codes! {
+    "Logs"
+
+
+}

@@ -1,0 +1,7 @@
+//! The findings about Slurm and Kubernetes.
+
+codes! {
+    "Slurm and Kubernetes"
+
+
+}

@@ -1,0 +1,1 @@
+//! Readers for the logs of nccl-tests and DeepEP.
