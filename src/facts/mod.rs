@@ -7,6 +7,7 @@ mod network;
 pub mod ports;
 pub mod rails;
 mod snapshot;
+pub mod stack;
 pub mod sysfs;
 
 use std::path::{Path, PathBuf};

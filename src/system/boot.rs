@@ -16,18 +16,23 @@ pub fn is_well_formed_id(id: &str) -> bool {
 
 /// The release that the boot loader will pick, which after an upgrade is not the running one.
 pub fn next_kernel() -> Result<String> {
+    next_kernel_under(Path::new("/"))
+}
+
+pub fn next_kernel_under(root: &Path) -> Result<String> {
+    let boot = root.join("boot");
     let release = |kernel: &Path| {
         let name = files::name_of(&kernel.canonicalize().ok()?);
         name.strip_prefix("vmlinuz-").map(String::from)
     };
-    let by_grub = ["/boot/grub", "/boot/grub2"].iter().find_map(|folder| {
-        let saved = read_value(format!("{folder}/grubenv")).unwrap_or_default();
-        let kernel = grub_default(&read_value(format!("{folder}/grub.cfg"))?, &saved)?;
-        release(&Path::new("/boot").join(kernel.file_name()?)).or_else(|| release(&kernel))
+    let by_grub = [boot.join("grub"), boot.join("grub2")].iter().find_map(|folder| {
+        let saved = read_value(folder.join("grubenv")).unwrap_or_default();
+        let kernel = grub_default(&read_value(folder.join("grub.cfg"))?, &saved)?;
+        release(&boot.join(kernel.file_name()?)).or_else(|| release(&kernel))
     });
     // Other boot loaders start the newest kernel.
     let newest = || {
-        let releases = files::list("/boot").into_iter().filter_map(|path| release(&path));
+        let releases = files::list(&boot).into_iter().filter_map(|path| release(&path));
         releases.max_by_key(|release| numbers_in(release))
     };
     by_grub.or_else(newest).ok_or_else(|| {
