@@ -40,7 +40,13 @@ pub struct Profile {
     pub port_gbps: Option<f64>,
     /// Each GPU's adapter, for hosts that don't show it. Empty when unknown.
     pub rails: Vec<String>,
+    /// The GPUs of each node that the all-reduce floors hold for, where `gpus` is not set.
+    pub full_node_gpus: Option<usize>,
+    /// How many GPUs NVLink joins, where it reaches beyond a node.
+    pub nvlink_domain_gpus: Option<usize>,
     pub floors: BTreeMap<Metric, Floor>,
+    /// What the provider says to expect. Falling short of it is a warning.
+    pub targets: BTreeMap<Metric, Floor>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -97,13 +103,28 @@ impl Profile {
             ports: self.ports.or(base.ports),
             port_gbps: self.port_gbps.or(base.port_gbps),
             rails: or(self.rails, &base.rails),
+            full_node_gpus: self.full_node_gpus.or(base.full_node_gpus),
+            nvlink_domain_gpus: self.nvlink_domain_gpus.or(base.nvlink_domain_gpus),
             floors: base.floors.clone().into_iter().chain(self.floors).collect(),
+            targets: base.targets.clone().into_iter().chain(self.targets).collect(),
         }
     }
 
     fn describes(&self, gpu: &Gpu) -> bool {
-        let matches = |model| self.gpu_models.iter().any(|p| WildMatch::new(p).matches(model));
-        self.gpu_device_ids.contains(&gpu.device_id) || gpu.model.as_deref().is_some_and(matches)
+        self.gpu_device_ids.contains(&gpu.device_id)
+            || gpu.model.as_deref().is_some_and(|model| self.describes_model(model))
+    }
+
+    pub fn describes_model(&self, model: &str) -> bool {
+        self.gpu_models.iter().any(|pattern| WildMatch::new(pattern).matches(model))
+    }
+
+    pub fn gpus_of_full_node(&self) -> usize {
+        self.gpus.or(self.full_node_gpus).unwrap_or(8).max(1)
+    }
+
+    fn is_users(&self) -> bool {
+        BUNDLED.get_file(format!("{}.toml", self.name)).is_none()
     }
 }
 
@@ -151,9 +172,14 @@ impl Catalog {
             gpus.iter().any(|gpu| profile.describes(gpu))
                 && (profile.cloud.is_none() || profile.cloud.as_deref() == cloud && infiniband)
         });
-        fitting.max_by_key(|profile| {
-            (BUNDLED.get_file(format!("{}.toml", profile.name)).is_none(), profile.cloud.is_some())
-        })
+        fitting.max_by_key(|profile| (profile.is_users(), profile.cloud.is_some()))
+    }
+
+    /// For a log, which names the GPU but not the cloud.
+    pub fn detect_model(&self, model: &str) -> Option<&Profile> {
+        let fitting = (self.profiles.values())
+            .filter(|profile| profile.cloud.is_none() && profile.describes_model(model));
+        fitting.max_by_key(|profile| profile.is_users())
     }
 }
 

@@ -41,7 +41,7 @@ fn figures(measurements: &[Measurement]) -> String {
         let values = sorted(subjects.values().map(|measurement| measurement.stat.median));
         let (first, low, high) = (subjects.values().next()?, values.first()?, values.last()?);
         let range = match values.len() {
-            1 if metric == Metric::RdmaLatencyP99 => String::new(),
+            1 if metric == Metric::RdmaLatencyP99 || first.stat.samples == 1 => String::new(),
             1 => format!("±{:.1}%", first.stat.spread * 50.0),
             count => format!("{} to {} over {count}", figure(*low), figure(*high)),
         };
@@ -57,7 +57,9 @@ fn note(measurement: &Measurement) -> String {
     let bytes = measurement.settings.bytes.map(size).unwrap_or_default();
     match &measurement.detail {
         Some(Detail::Gpu { bytes_tested, .. }) if bytes.is_empty() => size(*bytes_tested),
-        Some(Detail::Collective { algbw, .. }) => format!("at {bytes}, algbw {}", figure(*algbw)),
+        Some(Detail::Collective { algbw, .. } | Detail::TableRow { algbw, .. }) => {
+            format!("at {bytes}, algbw {}", figure(*algbw))
+        }
         Some(Detail::RdmaWrite { registration: Some(registration), .. }) => {
             registration.to_string()
         }

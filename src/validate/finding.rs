@@ -52,6 +52,8 @@ pub enum Subject {
     Paths {
         paths: Vec<Subject>,
     },
+    /// Whatever a saved log was of.
+    Log,
 }
 
 impl Subject {
@@ -83,6 +85,7 @@ impl Display for Subject {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
             Self::Fleet => write!(f, "all hosts"),
+            Self::Log => write!(f, "the log"),
             Self::Host { host } => write!(f, "{host}"),
             Self::Gpu { host, gpu } => write!(f, "{host} GPU {gpu}"),
             Self::Port { host, port } => write!(f, "{host} {port}"),

@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::{Subject, metric::Metric};
+use super::{Subject, logs::Span, metric::Metric};
 use crate::{
     bench::{
         rdma::{Memory, Registration, Shape},
@@ -41,6 +41,9 @@ pub struct Conditions {
     pub depth: Option<usize>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub ranks: Option<usize>,
+    /// As a log names it, where the metric does not.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub operation: Option<String>,
     /// Taken at the end of a burn.
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub sustained: bool,
@@ -73,6 +76,25 @@ pub enum Detail {
         wrong: u64,
         nccl_version: i32,
     },
+    /// A row of nccl-tests. The figure is the out-of-place one.
+    TableRow {
+        microseconds: f64,
+        algbw: f64,
+        in_place_busbw: f64,
+    },
+    /// What a DeepEP log's ranks, nodes or runs printed. The figure is the lowest.
+    Printed {
+        bandwidth: Span,
+        /// The NVLink figure beside an internode one. The workload fixes their ratio.
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        nvlink: Option<Span>,
+    },
+    LowLatency {
+        bandwidth: Span,
+        microseconds: Span,
+        dispatch: Option<Span>,
+        combine: Option<Span>,
+    },
 }
 
 impl Measurement {
@@ -99,7 +121,9 @@ impl Measurement {
         };
         let sustained = if self.settings.sustained { ", sustained" } else { "" };
         let loopback = if self.settings.loopback { ", loopback" } else { "" };
-        format!("{}{memory}{sustained}{loopback}", self.metric.label())
+        let operation = self.settings.operation.as_ref().map(|name| format!(", {name}"));
+        let operation = operation.unwrap_or_default();
+        format!("{}{operation}{memory}{sustained}{loopback}", self.metric.label())
     }
 
     /// `the floor is 48 (its source)`.

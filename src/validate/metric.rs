@@ -25,6 +25,26 @@ pub enum Metric {
     FleetAllReduce,
     RingAllReduce,
     FleetAllToAll,
+    /// Across more GPUs than one NVLink domain holds.
+    CrossDomainAllReduce,
+    /// Of a collective, or a placement, that has no metric of its own.
+    Busbw,
+    /// nccl-tests' mean over all sizes. It depends on their range, so it is never judged.
+    AverageBusbw,
+    IntranodeDispatchFp8,
+    IntranodeDispatchBf16,
+    IntranodeCombine,
+    InternodeDispatchFp8,
+    InternodeDispatchBf16,
+    InternodeCombine,
+    LowLatencyNvlink,
+    LowLatencyIbgda,
+    /// Over a path that the log does not show.
+    LowLatency,
+    /// DeepEP V2, between nodes.
+    ScaleOut,
+    /// DeepEP V2, over NVLink.
+    ScaleUp,
 }
 
 impl Metric {
@@ -48,6 +68,20 @@ impl Metric {
             Self::FleetAllReduce => "all-reduce busbw, all nodes",
             Self::RingAllReduce => "Ring all-reduce busbw, all nodes",
             Self::FleetAllToAll => "all-to-all busbw, all nodes",
+            Self::CrossDomainAllReduce => "all-reduce busbw, across NVLink domains",
+            Self::Busbw => "busbw",
+            Self::AverageBusbw => "busbw, mean of all sizes",
+            Self::IntranodeDispatchFp8 => "DeepEP intranode dispatch, FP8",
+            Self::IntranodeDispatchBf16 => "DeepEP intranode dispatch, BF16",
+            Self::IntranodeCombine => "DeepEP intranode combine",
+            Self::InternodeDispatchFp8 => "DeepEP internode dispatch, FP8",
+            Self::InternodeDispatchBf16 => "DeepEP internode dispatch, BF16",
+            Self::InternodeCombine => "DeepEP internode combine",
+            Self::LowLatencyNvlink => "DeepEP low-latency over NVLink",
+            Self::LowLatencyIbgda => "DeepEP low-latency over IBGDA",
+            Self::LowLatency => "DeepEP low-latency, path unknown",
+            Self::ScaleOut => "DeepEP V2 between nodes",
+            Self::ScaleUp => "DeepEP V2 over NVLink",
         }
     }
 
