@@ -5,5 +5,6 @@ mod fabric;
 mod gpu_judging;
 mod hardware;
 mod localisation;
+mod logs;
 mod settings;
 mod simulated;

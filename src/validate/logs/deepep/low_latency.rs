@@ -86,8 +86,12 @@ impl Test {
         };
         // One node's log may start at any rank that a node does.
         let ranks = last - first + 1;
-        if self.lines.len() < ranks || first % ranks.min(NODE_GPUS) != 0 {
-            return Some(format!("of the ranks up to {last}, only {} printed", self.lines.len()));
+        let whole_nodes = ranks < NODE_GPUS || ranks % (NODE_GPUS / 2) == 0;
+        if self.lines.len() < ranks || first % ranks.min(NODE_GPUS) != 0 || !whole_nodes {
+            return Some(format!(
+                "some ranks are missing: {} printed, up to {last}",
+                self.lines.len()
+            ));
         }
         let whole = |[a, b, c]: &&[usize; 3]| a == b && b == c;
         let done = self.lines.values().filter(whole).count();

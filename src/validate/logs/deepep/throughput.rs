@@ -181,9 +181,12 @@ impl Test {
         let least = round * if without_fp8 { 2 } else { 3 };
         let due = begun.max(least).next_multiple_of(round);
         if passed < due {
-            let evidence = format!("{label}: {passed} of {due} checks are shown to have passed");
-            let code = if begun == 0 { Code::LOG_UNCHECKED } else { Code::LOG_CUT_SHORT };
-            found.add(standard.finding(code, evidence));
+            let (code, evidence) = match begun {
+                0 if self.phases_shown().next().is_none() => return,
+                0 => (Code::LOG_UNCHECKED, "its [testing] lines are missing".to_owned()),
+                _ => (Code::LOG_CUT_SHORT, format!("only {passed} of {due} checks say `passed`")),
+            };
+            found.add(standard.finding(code, format!("{label}: {evidence}")));
         }
     }
 

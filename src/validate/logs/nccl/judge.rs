@@ -222,7 +222,9 @@ impl Ended {
             return Err((reason, Some("run it with `-e 8G`")));
         }
         let for_ranks = ranks.saturating_mul(64 << 20).clamp(GIB, 8 * GIB);
-        Ok((floor.clone(), if floor.value > VERY_FAST { 8 * GIB } else { for_ranks }))
+        // A run that was cut short may not have reached its best sizes.
+        let only_largest = floor.value > VERY_FAST || !self.run.gaps.0.is_empty();
+        Ok((floor.clone(), if only_largest { 8 * GIB } else { for_ranks }))
     }
 
     fn judge_speed(
