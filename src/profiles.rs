@@ -34,6 +34,8 @@ pub struct Profile {
     pub gpus: Option<usize>,
     pub pcie_generation: Option<u32>,
     pub pcie_width: Option<u32>,
+    /// How many NVLinks each GPU has.
+    pub nvlinks: Option<u32>,
     /// How many fabric ports a node has.
     pub ports: Option<usize>,
     #[serde(deserialize_with = "some_positive")]
@@ -100,6 +102,7 @@ impl Profile {
             gpus: self.gpus.or(base.gpus),
             pcie_generation: self.pcie_generation.or(base.pcie_generation),
             pcie_width: self.pcie_width.or(base.pcie_width),
+            nvlinks: self.nvlinks.or(base.nvlinks),
             ports: self.ports.or(base.ports),
             port_gbps: self.port_gbps.or(base.port_gbps),
             rails: or(self.rails, &base.rails),

@@ -18,7 +18,7 @@ const PROBE: &str = "import json,site,sys,sysconfig as c;print();print(json.dump
 pub struct Interpreter {
     pub executable: PathBuf,
     pub version: String,
-    path: Vec<PathBuf>,
+    pub path: Vec<PathBuf>,
     stdlib: PathBuf,
     pub site: PathBuf,
     pub user_site: PathBuf,

@@ -4,6 +4,7 @@ mod docs;
 mod fabric;
 mod gpu_judging;
 mod hardware;
+mod health;
 mod localisation;
 mod logs;
 mod settings;

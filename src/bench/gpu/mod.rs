@@ -3,6 +3,7 @@
 mod gemm;
 mod memory;
 mod peers;
+mod status;
 mod telemetry;
 
 use std::time::{Duration, Instant};
@@ -11,6 +12,7 @@ pub use gemm::{Gemm, Product};
 pub use memory::{Hbm, HostCopies, PatternTest};
 pub use peers::{PeerCopies, PeerCopy};
 use serde::{Deserialize, Serialize};
+pub use status::{Absent, DriverStatus, FabricStatus, GpuStatus, ReadStatus, RemappedRows};
 pub use telemetry::{Telemetry, Throttle, require_idle};
 
 use super::{

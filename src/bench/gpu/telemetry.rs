@@ -70,7 +70,7 @@ impl From<NvmlError> for Failure {
     }
 }
 
-fn nvml() -> Result<Nvml, NvmlError> {
+pub(super) fn nvml() -> Result<Nvml, NvmlError> {
     Nvml::builder().lib_path("libnvidia-ml.so.1".as_ref()).init()
 }
 
@@ -145,16 +145,20 @@ fn error_counts(device: &Device) -> [Option<u64>; 3] {
 }
 
 impl Telemetry {
-    fn sample(&mut self, device: &Device) {
-        fn keep(pick: fn(u32, u32) -> u32, kept: &mut Option<u32>, new: Result<u32, NvmlError>) {
-            *kept = kept.iter().copied().chain(new).reduce(pick);
-        }
+    pub(super) fn sample_throttle(&mut self, device: &Device) {
         if let Ok(reasons) = device.current_throttle_reasons() {
             self.samples += 1;
             for (_, throttle) in THROTTLES.into_iter().filter(|(bit, _)| reasons.contains(*bit)) {
                 *self.throttled.entry(throttle).or_default() += 1;
             }
         }
+    }
+
+    fn sample(&mut self, device: &Device) {
+        fn keep(pick: fn(u32, u32) -> u32, kept: &mut Option<u32>, new: Result<u32, NvmlError>) {
+            *kept = kept.iter().copied().chain(new).reduce(pick);
+        }
+        self.sample_throttle(device);
         keep(u32::min, &mut self.lowest_sm_mhz, device.clock_info(Clock::SM));
         keep(u32::min, &mut self.lowest_memory_mhz, device.clock_info(Clock::Memory));
         keep(u32::max, &mut self.highest_celsius, device.temperature(TemperatureSensor::Gpu));

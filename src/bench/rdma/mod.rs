@@ -4,12 +4,15 @@
 
 mod address;
 mod bandwidth;
-mod counters;
+pub mod counters;
 mod latency;
 mod queues;
 mod region;
 
-use std::path::{Path, PathBuf};
+use std::{
+    path::{Path, PathBuf},
+    sync::Arc,
+};
 
 pub use address::Address;
 pub use bandwidth::{Shape, Verify, Write, Written};
@@ -19,7 +22,10 @@ use queues::Queues;
 use region::Region;
 pub use region::{Memory, Registration, Remote};
 use serde::{Deserialize, Serialize};
-use sideway::ibverbs::device::{DeviceInfo, DeviceList};
+use sideway::ibverbs::{
+    device::{DeviceInfo, DeviceList},
+    device_context::DeviceContext,
+};
 
 use super::{
     State,
@@ -73,19 +79,11 @@ pub struct OpenPort {
 
 impl OpenPort {
     pub fn run(self, state: &mut State) -> Outcome<Endpoint> {
-        Library::Verbs.require()?;
         let name = &self.port.device;
         system::pin_near(&Path::new("/sys/class/infiniband").join(name).join("device"));
-        let devices = DeviceList::new().map_err(|cause| Failure::failed(reason(&cause)))?;
-        let device = devices.iter().find(|device| device.name() == *name).ok_or_else(|| {
-            FailureKind::MissingLibrary
-                .because(format!("libibverbs has no provider for {name}, or no device node"))
-                .hint("install ibverbs-providers, and check that /dev/infiniband/uverbs* exist")
-        })?;
-        let context = verbs(device.open(), "cannot open the adapter")?;
-        let mtu = verbs(context.query_port(self.port.port), "cannot query the port")?.active_mtu();
+        let (context, mtu) = open(&self.port)?;
         let folder = self.port.folder(Path::new("/"));
-        let address = address::find(&folder, self.port.link_layer, 128 << mtu as u32, self.route)?;
+        let address = address::find(&folder, self.port.link_layer, mtu, self.route)?;
 
         let domain = verbs(context.alloc_pd(), "cannot make a protection domain")?;
         let host = Region::on_host(&domain, self.shape.buffer_bytes())?;
@@ -112,6 +110,34 @@ impl OpenPort {
             folder,
         });
         Ok(own)
+    }
+}
+
+/// The port's adapter, and its active MTU in bytes.
+fn open(port: &Port) -> Outcome<(Arc<DeviceContext>, u32)> {
+    Library::Verbs.require()?;
+    let name = &port.device;
+    let devices = DeviceList::new().map_err(|cause| Failure::failed(reason(&cause)))?;
+    let device = devices.iter().find(|device| device.name() == *name).ok_or_else(|| {
+        FailureKind::MissingLibrary
+            .because(format!("libibverbs has no provider for {name}, or no device node"))
+            .hint("install ibverbs-providers, and check that /dev/infiniband/uverbs* exist")
+    })?;
+    let context = verbs(device.open(), "cannot open the adapter")?;
+    let mtu = verbs(context.query_port(port.port), "cannot query the port")?.active_mtu();
+    Ok((context, 128 << mtu as u32))
+}
+
+/// sysfs does not show them.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct ReadMtus {
+    pub ports: Vec<Port>,
+}
+
+impl ReadMtus {
+    pub fn run(self, _: &mut State) -> Outcome<Vec<Outcome<u32>>> {
+        Library::Verbs.require()?;
+        Ok(self.ports.iter().map(|port| Ok(open(port)?.1)).collect())
     }
 }
 

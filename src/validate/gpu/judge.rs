@@ -46,7 +46,7 @@ pub fn judge(hosts: &[HostReadings], settings: &Settings) -> Validation {
     let mut kinds: Vec<Kind> = Vec::new();
     let most_gpus = hosts.iter().map(|host| host.gpus.len()).max().unwrap_or(0);
     for host in hosts {
-        found.findings.extend(count_gpus(host, most_gpus));
+        found.findings.extend(count_gpus(host.name, host.gpus.len(), host.profile, most_gpus));
         let mut record = |gpu: &GpuReadings, subject, timing: &Timing, sustained, peer| {
             let measurement = measurement(subject, timing, sustained, peer);
             let floor = settings.floors.get(timing.metric, host.profile);
@@ -117,10 +117,14 @@ fn floor_from_rates(metric: Metric, rates: &Rates) -> Option<Floor> {
     (rate > 0.0).then_some(Floor { value: rate * SHARE_OF_RATE, source })
 }
 
-fn count_gpus(host: &HostReadings, most_in_fleet: usize) -> Option<Finding> {
-    let (subject, count) = (Subject::host(host.name), host.gpus.len());
-    let (expected, by) = match host.profile.and_then(|profile| Some((profile.gpus?, &profile.name)))
-    {
+pub fn count_gpus(
+    host: &str,
+    count: usize,
+    profile: Option<&Profile>,
+    most_in_fleet: usize,
+) -> Option<Finding> {
+    let subject = Subject::host(host);
+    let (expected, by) = match profile.and_then(|profile| Some((profile.gpus?, &profile.name))) {
         Some((gpus, name)) => (gpus, format!("profile {name} has")),
         None => (most_in_fleet, "other hosts have".to_owned()),
     };
@@ -155,7 +159,7 @@ fn judge_conditions(host: &HostReadings, found: &mut Validation) {
     }
 }
 
-fn sensor_faults(seen: &Telemetry, profile: Option<&Profile>) -> Vec<(Code, String)> {
+pub fn sensor_faults(seen: &Telemetry, profile: Option<&Profile>) -> Vec<(Code, String)> {
     let mut faults = Vec::new();
     if seen.samples == 0 {
         faults.push((Code::UNSUPPORTED, "sensors: NVML gave no throttle reasons".to_owned()));

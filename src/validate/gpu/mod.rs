@@ -6,6 +6,7 @@ use std::time::Duration;
 
 use futures_util::future::join_all;
 pub use judge::{GpuReadings, HostReadings, judge};
+pub(super) use judge::{count_gpus, sensor_faults};
 use serde::{Deserialize, Deserializer};
 
 use super::{

@@ -129,7 +129,7 @@ impl<'a> Fabric<'a> {
 }
 
 /// Those of the settings, else those of the GPUs, else all InfiniBand ports, else all.
-fn port_names(facts: &Facts, settings: &Settings) -> Vec<String> {
+pub fn port_names(facts: &Facts, settings: &Settings) -> Vec<String> {
     let mut names = match [&settings.ports, &facts.hcas].into_iter().find(|names| !names.is_empty())
     {
         Some(names) => names.clone(),

@@ -198,17 +198,7 @@ impl<'a> Judge<'a> {
         self.found.findings.extend(findings);
         for ((port, name), rise) in &self.rises {
             let subject = self.members[*port].subject.clone();
-            self.found.findings.push(match rise {
-                // One symbol error in a short test may be within the allowed 120 an hour.
-                Some(rise) => {
-                    let fatal = is_link_error(name) && (*rise > 1 || name != "symbol_error");
-                    let code = if fatal { Code::RDMA_LINK_ERRORS } else { Code::RDMA_COUNTERS };
-                    Finding::new(code, subject, format!("{name} rose by {rise} during the test"))
-                }
-                None => {
-                    Finding::new(Code::RDMA_COUNTERS, subject, format!("{name} is at its maximum"))
-                }
-            });
+            self.found.findings.push(judge_counter(subject, name, *rise));
         }
         self.found.findings.extend(slow_pings(&self.found.measurements));
         self.found
@@ -338,6 +328,17 @@ impl<'a> Judge<'a> {
             "confirm it with `{on_server}` on {server}, then `{on_client} {server}` on {client}"
         )
     }
+}
+
+/// A counter with no `rise` has stopped at its maximum.
+pub fn judge_counter(subject: Subject, name: &str, rise: Option<u64>) -> Finding {
+    let Some(rise) = rise else {
+        return Finding::new(Code::RDMA_COUNTERS, subject, format!("{name} is at its maximum"));
+    };
+    // One symbol error in a short test may be within the allowed 120 an hour.
+    let fatal = is_link_error(name) && (rise > 1 || name != "symbol_error");
+    let code = if fatal { Code::RDMA_LINK_ERRORS } else { Code::RDMA_COUNTERS };
+    Finding::new(code, subject, format!("{name} rose by {rise} during the test"))
 }
 
 fn is_link_error(counter: &str) -> bool {

@@ -1,0 +1,103 @@
+//! All that was read from one host. Any part may have failed, and the rest is still judged.
+
+use std::{collections::BTreeMap, fmt::Display};
+
+use crate::{
+    bench::{
+        gpu::{DriverStatus, GpuStatus},
+        messages::Outcome,
+    },
+    facts::{
+        Facts,
+        health::{Link, Login, Machine, Software},
+        ports::{Port, State},
+    },
+    profiles::Profile,
+    validate::{Code, Finding, Settings, Subject, rdma::fabric::port_names},
+};
+
+pub struct Host<'a> {
+    pub name: &'a str,
+    pub facts: &'a Facts,
+    pub settings: &'a Settings,
+    pub machine: Outcome<Machine>,
+    pub login: Outcome<Login>,
+    /// `None` with no GPU or no driver.
+    pub driver: Option<Outcome<DriverStatus>>,
+    /// By the port's name. `None` with no active port.
+    pub mtus: Option<Outcome<BTreeMap<String, Outcome<u32>>>>,
+}
+
+impl Host<'_> {
+    pub(super) fn profile(&self) -> Option<&Profile> {
+        self.settings.profile_for(self.facts)
+    }
+
+    /// Those that NVML could read, each with its number.
+    pub(super) fn gpus(&self) -> impl Iterator<Item = (usize, &GpuStatus)> {
+        let gpus = match &self.driver {
+            Some(Ok(DriverStatus::Working { gpus, .. })) => gpus.as_slice(),
+            _ => &[],
+        };
+        gpus.iter().enumerate().filter_map(|(number, gpu)| Some((number, gpu.as_ref().ok()?)))
+    }
+
+    /// The ports of the fabric, as against those for storage or management.
+    pub(super) fn ports(&self) -> Vec<&Port> {
+        let names = port_names(self.facts, &self.settings.suites.rdma);
+        let is_chosen = |port: &&Port| names.iter().any(|name| port.is_named(name));
+        self.facts.ports.iter().filter(is_chosen).collect()
+    }
+
+    /// The fabric's ports that are up, with what sysfs says of them.
+    pub(super) fn links(&self) -> impl Iterator<Item = (&Port, &Link)> {
+        let active = self.ports().into_iter().filter(|port| port.state == State::Active);
+        active.filter_map(|port| Some((port, self.machine.as_ref().ok()?.links.get(&port.name())?)))
+    }
+
+    /// Soft-RoCE is no adapter.
+    pub(super) fn has_adapters(&self) -> bool {
+        self.ports().iter().any(|port| port.pci.is_some())
+    }
+
+    pub(super) fn software(&self) -> Option<&Software> {
+        self.login.as_ref().ok().map(|login| &login.software)
+    }
+
+    pub(super) fn has_deepep(&self) -> bool {
+        let installed = self.software().and_then(Software::installed);
+        installed.is_some_and(|installed| installed.deepep.is_some())
+    }
+
+    /// From the environment of a login, or NCCL's configuration files.
+    pub(super) fn variable(&self, name: &str) -> Option<&str> {
+        self.login.as_ref().ok()?.variables.get(name).map(String::as_str)
+    }
+
+    /// Several GPUs and adapters, with no PCI switch to show which belong together.
+    pub(super) fn hides_affinity(&self) -> bool {
+        let Ok(machine) = &self.machine else { return false };
+        let bridges = |pci: &String| machine.pci.get(pci).into_iter().flat_map(|it| &it.bridges);
+        let ports = self.ports();
+        let adapters: Vec<_> = ports.iter().filter_map(|port| port.pci.as_ref()).collect();
+        let shared = (self.facts.gpus.iter().flat_map(|gpu| bridges(&gpu.pci)))
+            .any(|bridge| adapters.iter().any(|pci| bridges(pci).any(|other| other == bridge)));
+        machine.is_virtual && self.facts.gpus.len() > 1 && adapters.len() > 1 && !shared
+    }
+
+    pub(super) fn finding(&self, code: Code, evidence: impl Display) -> Finding {
+        Finding::new(code, Subject::host(self.name), evidence)
+    }
+
+    pub(super) fn at_gpu(&self, gpu: usize, code: Code, evidence: impl Display) -> Finding {
+        Finding::new(code, Subject::gpu(self.name, gpu), evidence)
+    }
+
+    pub(super) fn at_port(&self, port: &Port, code: Code, evidence: impl Display) -> Finding {
+        Finding::new(code, Subject::port(self.name, &port.name()), evidence)
+    }
+
+    pub(super) fn unknown(&self, what: &str, why: impl Display) -> Finding {
+        self.finding(Code::HEALTH_UNKNOWN, format!("{what}: {why}"))
+    }
+}
