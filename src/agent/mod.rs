@@ -2,23 +2,29 @@
 
 mod bench;
 mod jobs;
+mod lock;
+mod receipts;
 mod root;
 mod server;
-mod store;
+mod shared_home;
 
 use std::process::ExitCode;
 
 use nix::sys::stat::{Mode, umask};
 
 use crate::error::{Context, Error, Result};
+use server::Caller;
 
 pub fn main() -> ExitCode {
     // What is installed must not depend on the login's umask.
     umask(Mode::from_bits_truncate(0o022));
     let result = match std::env::args().nth(1).as_deref() {
-        Some("serve") => serve(),
+        Some("serve") => serve(Caller::Controller),
+        Some(root::SERVE) => {
+            println!("{}", root::READY);
+            serve(Caller::Agent)
+        }
         Some("bench") => return crate::bench::child_main(),
-        Some("install") => root::install(),
         _ => Err(Error::new("this program is started by fabprov; run `fabprov --help`")),
     };
     match result {
@@ -30,8 +36,11 @@ pub fn main() -> ExitCode {
     }
 }
 
-fn serve() -> Result<()> {
+fn serve(caller: Caller) -> Result<()> {
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build();
-    // Dropping the runtime waits for running steps, so a lost controller cuts none of them short.
-    runtime.context("starting the runtime")?.block_on(server::serve())
+    let runtime = runtime.context("starting the runtime")?;
+    runtime.block_on(server::serve(caller));
+    // A read of a silent connection would never return.
+    runtime.shutdown_background();
+    Ok(())
 }

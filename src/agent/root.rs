@@ -1,70 +1,186 @@
 //! The second, root-owned copy of the agent. The first starts it under sudo and relays to it.
 
-use std::path::{Path, PathBuf};
+use std::os::fd::{AsRawFd, OwnedFd};
+use std::path::Path;
 use std::process::Stdio;
+use std::time::Duration;
 
-use tokio::process::Command;
-use tokio::sync::OnceCell;
+use nix::unistd::{AccessFlags, access};
+use tokio::io::{AsyncBufReadExt, AsyncReadExt, AsyncWriteExt, BufReader};
+use tokio::process::{ChildStderr, Command};
+use tokio::sync::Mutex;
 
 use crate::error::{Context, Error, Result};
-use crate::protocol::{Client, Request};
-use crate::system::files::{self, Attributes, Mode};
-use crate::system::{ROOT_STATE_DIR, sha256};
+use crate::protocol::{Client, PASSWORD_WANTED};
+use crate::system::{files, sha256};
+
+pub const SERVE: &str = "serve-as-root";
+pub const READY: &str = "fabprov-ready";
+
+/// The second is for hosts that mount /var with noexec.
+const FOLDERS: [&str; 2] = ["/var/lib/fabprov/agents", "/usr/local/libexec/fabprov"];
+const PROMPT: &str = "fabprov-password:";
+const PATIENCE: Duration = Duration::from_secs(120);
+
+/// The program comes through a pipe, because root may not be able to read a home on NFS.
+const INSTALL: &str = r#"hash=$1 size=$2 action=$3; shift 3; umask 022
+for folder; do
+  agent=$folder/$hash; new=$agent.$$
+  mkdir -p "$folder" && true >"$new" && chmod 755 "$new" && [ -x "$new" ] || { rm -f "$new"; continue; }
+  find "$folder" -type f -mtime +30 -delete
+  echo fabprov-send; head -c "$size" >"$new"
+  case $(sha256sum <"$new") in "$hash"*) sync "$new"; mv -f "$new" "$agent"; exec "$agent" "$action";; esac
+  rm -f "$new"; echo "the agent's copy in $folder is damaged; is the disk full?" >&2; exit 1
+done
+echo "none of $* can hold a program" >&2; exit 1"#;
 
 #[derive(Default)]
-pub struct RootAgent(OnceCell<Result<Client>>);
+pub struct RootAgent(Mutex<State>);
+
+#[derive(Default)]
+struct State {
+    started: Option<Result<Client>>,
+    sudo: Sudo,
+}
+
+/// What this host's sudo has turned out to need.
+#[derive(Default)]
+struct Sudo {
+    password: Option<String>,
+    /// For `requiretty`. Both ends stay open for as long as sudo runs.
+    terminal: Option<(OwnedFd, OwnedFd)>,
+}
 
 impl RootAgent {
     pub async fn client(&self) -> Result<Client> {
-        self.0.get_or_init(start).await.clone()
+        let State { started, sudo } = &mut *self.0.lock().await;
+        if let Some(started) = started {
+            return started.clone();
+        }
+        started.insert(sudo.start().await).clone()
     }
-}
 
-fn own_path() -> Result<PathBuf> {
-    std::env::current_exe().context("finding the agent's own file")
-}
+    pub fn running(&self) -> Option<Client> {
+        self.0.try_lock().ok()?.started.clone()?.ok()
+    }
 
-/// This program, and where root keeps it.
-fn own_copy() -> Result<(Vec<u8>, PathBuf)> {
-    let program = std::fs::read(own_path()?).context("reading the agent's own file")?;
-    let path = Path::new(ROOT_STATE_DIR).join("agents").join(sha256(&program));
-    Ok((program, path))
-}
-
-/// Runs as root.
-pub fn install() -> Result<()> {
-    let (program, path) = own_copy()?;
-    files::replace(&path, &program, &Attributes { mode: Some(Mode(0o755)), owner: None })
-}
-
-fn sudo(program: &Path, action: &str) -> Command {
-    let mut command = Command::new("sudo");
-    command.args(["-n", "-H", "--"]).arg(program).arg(action);
-    command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped());
-    command
-}
-
-fn refused(why: &str) -> Error {
-    Error::new(format!("cannot become root: {}", why.trim()))
-        .hint("give the login user sudo without a password (NOPASSWD), or log in as root")
-}
-
-async fn start() -> Result<Client> {
-    let cannot_run = |error| refused(&format!("sudo: {error}"));
-    let (program, path) = own_copy()?;
-    if std::fs::read(&path).ok() != Some(program) {
-        let output = sudo(&own_path()?, "install").output().await.map_err(cannot_run)?;
-        if !output.status.success() {
-            return Err(refused(&String::from_utf8_lossy(&output.stderr)));
+    /// Only the first is tried: wrong passwords can lock an account.
+    pub async fn set_password(&self, password: String) {
+        let mut state = self.0.lock().await;
+        if state.sudo.password.is_none() {
+            state.sudo.password = Some(password);
+            state.started.take_if(|started| started.is_err());
         }
     }
-    let mut child = sudo(&path, "serve").spawn().map_err(cannot_run)?;
-    let (stdout, stdin) = child.stdout.take().zip(child.stdin.take()).expect("both are piped");
-    let client = Client::new(stdout, stdin);
-    if client.call(Request::Ping, false, drop).await.is_ok() {
-        return Ok(client);
+}
+
+impl Sudo {
+    async fn start(&mut self) -> Result<Client> {
+        loop {
+            let attempt = tokio::time::timeout(PATIENCE, self.attempt()).await;
+            let complaint = match attempt.context("sudo does not answer")?? {
+                Ok(client) => return Ok(client),
+                Err(complaint) => complaint,
+            };
+            if self.terminal.is_none() && complaint.contains("must have a tty") {
+                let pty = nix::pty::openpty(None, None).context("opening a terminal for sudo")?;
+                self.terminal = Some((pty.master, pty.slave));
+                continue;
+            }
+            // sudo and sudo-rs word it differently.
+            let wants_password = ["password is required", "authentication is required"];
+            return Err(match &self.password {
+                None if wants_password.iter().any(|words| complaint.contains(words)) => Error::new(PASSWORD_WANTED)
+                    .hint("run fabprov in a terminal, which asks for it once, or set FABPROV_SUDO_PASSWORD"),
+                Some(_) if complaint.matches(PROMPT).count() > 1 => {
+                    Error::new("sudo refused the password").hint("it is the password of the login user on that host")
+                }
+                _ => Error::new(format!("cannot become root: {}", complaint.replace(PROMPT, "").trim()))
+                    .hint("let the login user use sudo, or log in as root"),
+            });
+        }
     }
-    drop(client);
-    let output = child.wait_with_output().await.map_err(cannot_run)?;
-    Err(refused(&String::from_utf8_lossy(&output.stderr)))
+
+    fn command(&self) -> Command {
+        let mut command = Command::new("sudo");
+        command.args(if self.password.is_some() {
+            &["-k", "-S", "-p", PROMPT][..]
+        } else {
+            &["-n"]
+        });
+        command.args(["-H", "--"]).env("LANGUAGE", "C");
+        command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped());
+        if let Some((_, terminal)) = &self.terminal {
+            control_by(&mut command, terminal);
+        }
+        command
+    }
+
+    /// The inner error is what sudo printed.
+    async fn attempt(&self) -> Result<Result<Client, String>> {
+        let own = std::env::current_exe().context("finding the agent's own file")?;
+        let program = || std::fs::read(&own).context("reading the agent's own file");
+        // The name was checked against the content just before this program started.
+        let hash = match files::name_of(&own).strip_prefix("agent-") {
+            Some(hash) => hash.to_owned(),
+            None => sha256(program()?),
+        };
+        let mut copies = FOLDERS.iter().map(|folder| Path::new(folder).join(&hash));
+        let (mut command, mut to_send) = (self.command(), Vec::new());
+        match copies.find(|copy| access(copy, AccessFlags::X_OK).is_ok()) {
+            Some(copy) => command.arg(copy).arg(SERVE),
+            None => {
+                to_send = program()?;
+                command
+                    .args(["sh", "-c", INSTALL, "sh", &hash, &to_send.len().to_string(), SERVE])
+                    .args(FOLDERS)
+            }
+        };
+        let child = match command.spawn() {
+            Ok(child) => child,
+            Err(why) => return Ok(Err(format!("cannot run sudo: {why}"))),
+        };
+        let (mut stdin, stdout) = child.stdin.zip(child.stdout).expect("both are piped");
+        let mut complaint = tokio::spawn(read_complaint(child.stderr.expect("it is piped")));
+        let handshake = async {
+            if let Some(password) = &self.password {
+                stdin.write_all(format!("{password}\n").as_bytes()).await.ok()?;
+            }
+            let mut lines = BufReader::new(stdout).lines();
+            loop {
+                match lines.next_line().await.ok()??.trim_end() {
+                    "fabprov-send" => stdin.write_all(&to_send).await.ok()?,
+                    READY => return Some(Client::new(lines.into_inner(), stdin)),
+                    _ => {}
+                }
+            }
+        };
+        Ok(tokio::select! {
+            Some(client) = handshake => Ok(client),
+            complaint = &mut complaint => Err(complaint.unwrap_or_default()),
+        })
+    }
+}
+
+/// Until sudo exits, or asks a second time.
+async fn read_complaint(mut stderr: ChildStderr) -> String {
+    let mut bytes = Vec::new();
+    let text = |bytes: &[u8]| String::from_utf8_lossy(bytes).into_owned();
+    while stderr.read_buf(&mut bytes).await.is_ok_and(|read| read > 0)
+        && text(&bytes).matches(PROMPT).count() < 2
+    {}
+    text(&bytes)
+}
+
+/// Gives the program a controlling terminal, while its input and output stay pipes.
+#[allow(unsafe_code)]
+fn control_by(command: &mut Command, terminal: &OwnedFd) {
+    let terminal = terminal.as_raw_fd();
+    // SAFETY: between fork and exec this makes two system calls, on a descriptor that is still open.
+    unsafe {
+        command.pre_exec(move || {
+            nix::unistd::setsid()?;
+            Ok(nix::errno::Errno::result(libc::ioctl(terminal, libc::TIOCSCTTY, 0)).map(drop)?)
+        });
+    }
 }

@@ -1,26 +1,43 @@
 //! The request loop.
 
+use std::cell::Cell;
 use std::collections::HashMap;
 use std::sync::Arc;
+use std::time::{Duration, Instant};
 
 use futures_util::StreamExt;
 use nix::unistd::Uid;
 use tokio::sync::watch;
 use tokio::task::JoinSet;
+use tokio::time::timeout;
+use tokio_util::io::InspectReader;
 
 use super::bench::Workers;
 use super::jobs::Jobs;
+use super::lock::{self, HostLock};
+use super::receipts::Receipts;
 use super::root::RootAgent;
-use super::store::Store;
+use super::shared_home;
 use crate::error::{Context, Result};
 use crate::facts::{self, Facts, Snapshot};
-use crate::protocol::{Answer, Call, Outbox, Reply, Request, incoming};
+use crate::protocol::{Answer, Call, HEARTBEAT, Outbox, Reply, Request, incoming};
 use crate::system::process::Progress;
+
+/// After this long without a byte, the link is taken for dead. TCP itself may need hours.
+const SILENCE_LIMIT: Duration = Duration::from_secs(6 * HEARTBEAT.as_secs());
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum Caller {
+    Controller,
+    /// The login user's agent, which relays to root's.
+    Agent,
+}
 
 #[derive(Default)]
 struct Agent {
     root: RootAgent,
-    store: Store,
+    lock: HostLock,
+    receipts: Receipts,
     workers: Workers,
     jobs: Jobs,
 }
@@ -28,24 +45,36 @@ struct Agent {
 /// Whether an assessment found nothing to change; `None` until it ends.
 type Clean = watch::Receiver<Option<bool>>;
 
-pub async fn serve() -> Result<()> {
+pub async fn serve(caller: Caller) {
     let agent = Arc::new(Agent::default());
     let (outbox, writing) = Outbox::spawn(tokio::io::stdout());
-    let mut calls = incoming::<Call>(tokio::io::stdin());
+    let last_heard = Cell::new(Instant::now());
+    let mut calls = incoming::<Call>(InspectReader::new(tokio::io::stdin(), |_| {
+        last_heard.set(Instant::now())
+    }));
     let mut assessments: HashMap<String, Clean> = HashMap::new();
     let mut running = JoinSet::new();
-    while let Some(Ok(mut call)) = calls.next().await {
+    loop {
+        let mut call = match timeout(HEARTBEAT, calls.next()).await {
+            Ok(Some(Ok(call))) => call,
+            Err(_) if caller == Caller::Agent || last_heard.get().elapsed() < SILENCE_LIMIT => {
+                continue;
+            }
+            _ => break,
+        };
         let (verdict, clean) = watch::channel(None);
         let mut earlier = Vec::new();
         if let Request::Assess { step, after } = &mut call.request {
-            earlier.extend(after.drain(..).filter_map(|task| assessments.get(&task).cloned()));
+            earlier.extend(after.drain(..).map(|task| assessments.get(&task).cloned()));
             assessments.insert(step.situation.task.clone(), clean);
         }
         let (agent, outbox, id) = (agent.clone(), outbox.clone(), call.id);
         running.spawn(async move {
-            let result = match all_clean(earlier).await {
-                true => agent.answer(call, progress_of(id, outbox.clone())).await,
-                false => Ok(Reply::Assessed(None)),
+            let progress = progress_of(id, outbox.clone());
+            let result = match (all_clean(earlier).await, caller) {
+                (true, Caller::Controller) => agent.answer_once(call, progress).await,
+                (true, Caller::Agent) => agent.answer(call, progress).await,
+                (false, _) => Ok(Reply::Assessed(None)),
             };
             let is_clean = matches!(&result, Ok(Reply::Assessed(Some(diff))) if diff.is_clean());
             verdict.send_replace(Some(is_clean));
@@ -57,14 +86,18 @@ pub async fn serve() -> Result<()> {
     }
     agent.workers.stop_all();
     agent.jobs.stop_all();
-    // The host stays locked until the steps that are under way have ended.
+    agent.lock.abandon();
+    drop(agent.root.running().map(|root| root.call(Request::Abandon, false, drop)));
+    // Steps that are under way are never cut short, and the host stays locked until they end.
     while running.join_next().await.is_some() {}
+    agent.receipts.save();
     drop((agent, outbox));
-    writing.await.context("writing the last replies")
+    let _ = timeout(Duration::from_secs(2), writing).await;
 }
 
-async fn all_clean(assessments: Vec<Clean>) -> bool {
-    for mut assessment in assessments {
+async fn all_clean(assessments: Vec<Option<Clean>>) -> bool {
+    for assessment in assessments {
+        let Some(mut assessment) = assessment else { return false };
         if !assessment.wait_for(Option::is_some).await.is_ok_and(|clean| *clean == Some(true)) {
             return false;
         }
@@ -77,50 +110,76 @@ fn progress_of(id: u64, outbox: Outbox) -> Progress {
 }
 
 impl Agent {
+    /// A change that was made behind a dropped link is not made again.
+    async fn answer_once(self: Arc<Self>, call: Call, progress: Progress) -> Result<Reply> {
+        let ticket = match &call.request {
+            Request::Converge { ticket, .. } => ticket.clone(),
+            Request::Hold(_) => {
+                return self.clone().answer(call, progress).await.inspect(|_| self.receipts.load());
+            }
+            _ => return self.answer(call, progress).await,
+        };
+        if let Some(earlier) = self.receipts.find(&ticket) {
+            return earlier.map(Reply::Converged);
+        }
+        let result = self.clone().answer(call, progress).await;
+        match &result {
+            Ok(Reply::Converged(converged)) => self.receipts.add(ticket, Ok(converged.clone())),
+            Err(error) if !crate::protocol::is_connection_loss(error) => {
+                self.receipts.add(ticket, Err(error.clone()))
+            }
+            _ => {}
+        }
+        result
+    }
+
     async fn answer(self: Arc<Self>, call: Call, progress: Progress) -> Result<Reply> {
         if call.as_root && !Uid::effective().is_root() {
             let root = self.root.client().await?;
             return root.call(call.request, false, move |line| progress(line)).await;
         }
         match call.request {
-            Request::Bench(request) => Ok(Reply::Bench(self.workers.handle(*request).await)),
-            Request::RunJob(job) => Ok(Reply::JobEnded(self.jobs.run(*job, progress).await)),
-            blocking => {
-                let work = tokio::task::spawn_blocking(move || self.handle(blocking, progress));
-                work.await.context("the agent failed")?
+            Request::Ping => {}
+            Request::Release => self.receipts.clear(),
+            Request::Abandon => self.lock.abandon(),
+            Request::SudoPassword(password) => self.root.set_password(password).await,
+            Request::StopJob(id) => self.jobs.stop(id),
+            Request::RunJob(job) => {
+                return Ok(Reply::JobEnded(self.jobs.run(*job, progress).await));
+            }
+            Request::Bench(request) => {
+                return Ok(Reply::Bench(self.workers.handle(*request).await));
+            }
+            slow => {
+                let work = tokio::task::spawn_blocking(move || self.answer_slowly(slow, progress));
+                return work.await.context("the agent failed")?;
             }
         }
+        Ok(Reply::Done)
     }
 
-    fn handle(&self, request: Request, progress: Progress) -> Result<Reply> {
+    fn answer_slowly(&self, request: Request, progress: Progress) -> Result<Reply> {
         Ok(match request {
-            Request::Ping | Request::Bench(_) | Request::RunJob(_) => Reply::Done,
-            Request::StopJob(id) => {
-                self.jobs.stop(id);
-                Reply::Done
-            }
-            Request::Health(query) => Reply::Health(Box::new(facts::health::read(&query))),
             Request::Facts => Reply::Facts(Box::new(Facts::read())),
             Request::Snapshot(scope) => Reply::Snapshot(Snapshot::read(&scope)),
             Request::Busy => Reply::Busy(facts::busy::users()),
-            Request::Hold { controller } => {
-                self.store.hold(&controller)?;
-                Reply::Journal(self.store.read_journal()?)
+            Request::Health(query) => Reply::Health(Box::new(facts::health::read(&query))),
+            Request::Hold(holder) => {
+                self.lock.take(&holder, &progress)?;
+                Reply::Journal(lock::read_journal()?)
             }
-            Request::ReadJournal => Reply::Journal(self.store.read_journal()?),
+            Request::ReadJournal => Reply::Journal(lock::read_journal()?),
             Request::WriteJournal(journal) => {
-                self.store.write_journal(&journal)?;
-                Reply::Done
+                lock::write_journal(&journal).map(|()| Reply::Done)?
             }
             Request::Assess { step, .. } => Reply::Assessed(Some(step.assess(progress)?)),
-            Request::Converge { step, may_disrupt } => {
+            Request::Converge { step, may_disrupt, .. } => {
+                let _turn = shared_home::take_turn(&step);
                 Reply::Converged(step.converge(may_disrupt, progress)?)
             }
             Request::Offer(step) => Reply::Offer(step.offer(progress)?),
-            Request::Confirm(step) => {
-                step.confirm(progress)?;
-                Reply::Done
-            }
+            Request::Confirm(step) => step.confirm(progress).map(|()| Reply::Done)?,
+            _ => Reply::Done,
         })
     }
 }

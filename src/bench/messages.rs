@@ -8,6 +8,7 @@ use super::{State, gpu, libraries::Library, nccl, rdma};
 use crate::error::Error;
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
+#[expect(clippy::large_enum_variant, reason = "it travels in a box")]
 pub enum Request {
     /// The first command of a worker carries its `launch`.
     Run { worker: u64, launch: Option<Launch>, command: AnyCommand, deadline: Duration },

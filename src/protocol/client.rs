@@ -68,9 +68,15 @@ impl Client {
     }
 }
 
+const LOST: &str = "the connection to the agent was lost";
+
+/// Also true of the loss of root's agent, which the other one reports.
+pub fn is_connection_loss(error: &Error) -> bool {
+    error.details().message.starts_with(LOST)
+}
+
 fn connection_lost() -> Error {
-    Error::new("the connection to the agent was lost")
-        .hint("run the command again: it carries on from the host's own state")
+    Error::new(LOST).hint("run the command again: it carries on from the host's own state")
 }
 
 async fn deliver_answers(reader: impl AsyncRead + Unpin, calls: Arc<Mutex<Calls>>) {

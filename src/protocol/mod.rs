@@ -7,9 +7,11 @@ mod frames;
 mod job;
 mod journal;
 
+use std::time::Duration;
+
 use serde::{Deserialize, Serialize};
 
-pub use client::Client;
+pub use client::{Client, is_connection_loss};
 pub use frames::{Outbox, incoming};
 pub use job::{Ending, Job, JobEnd};
 pub use journal::Journal;
@@ -19,6 +21,11 @@ use crate::error::{Error, Result};
 use crate::facts::{Facts, Scope, Snapshot, health};
 use crate::resources::{Converged, Diff, Offer, Step};
 
+/// How often a controller with nothing to ask shows that it is still there.
+pub const HEARTBEAT: Duration = Duration::from_secs(10);
+/// How the error begins with which an agent asks for [`Request::SudoPassword`].
+pub const PASSWORD_WANTED: &str = "sudo wants a password";
+
 #[derive(Debug, Serialize, Deserialize)]
 pub struct Call {
     pub id: u64,
@@ -26,7 +33,7 @@ pub struct Call {
     pub request: Request,
 }
 
-#[derive(Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 pub enum Request {
     Ping,
     Facts,
@@ -34,9 +41,13 @@ pub enum Request {
     /// Who is using the host.
     Busy,
     /// Takes the host's lock until the agent exits, and reads the journal.
-    Hold {
-        controller: String,
-    },
+    Hold(Holder),
+    /// The controller has every answer, so none has to be kept for its return.
+    Release,
+    /// To root's agent: the controller is gone, and only running steps keep the host.
+    Abandon,
+    /// For the next attempt to become root.
+    SudoPassword(String),
     ReadJournal,
     WriteJournal(Journal),
     /// Observes and diffs, but only once the earlier `Assess` of each task in `after` has found
@@ -49,6 +60,8 @@ pub enum Request {
     Converge {
         step: Box<Step>,
         may_disrupt: bool,
+        /// Names this attempt. If it was finished behind a dropped link, its answer is repeated.
+        ticket: String,
     },
     /// This host's share of a cross-host step.
     Offer(Box<Step>),
@@ -59,6 +72,16 @@ pub enum Request {
     /// Its lines come as progress.
     RunJob(Box<Job>),
     StopJob(u64),
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Holder {
+    /// Who to tell another controller about.
+    pub controller: String,
+    /// Random, and the same when a run reconnects.
+    pub run: u64,
+    /// The run's name for this host.
+    pub host: String,
 }
 
 #[derive(Debug, Serialize, Deserialize)]

@@ -1,4 +1,4 @@
-//! Reads an initramfs to its very end, and takes out its modprobe.d files.
+//! Reads an initramfs to its very end, and takes out its modprobe.d files and its driver.
 //!
 //! An image is a row of cpio archives: plain ones (microcode, early modules), then usually a
 //! compressed one. The host's own decompressor checks the latter's length and checksum.
@@ -7,6 +7,8 @@ use std::fs::File;
 use std::io::{self, BufRead, BufReader, Read, Seek};
 use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
+
+use serde::{Deserialize, Serialize};
 
 use super::files::{self, IoContext};
 use super::modules::CONFIG_FOLDERS;
@@ -23,14 +25,16 @@ const DECOMPRESSORS: [(&[u8], &str); 7] = [
     (b"\x89LZO", "lzop"),
 ];
 
-#[derive(Default)]
-struct Contents {
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Contents {
     has_init: bool,
-    configs: Vec<TextFile>,
+    pub configs: Vec<TextFile>,
+    /// The path and hash of NVIDIA's module, if the image loads it.
+    pub driver: Option<(PathBuf, String)>,
 }
 
 /// An error means that the image would not boot.
-pub fn modprobe_files(image: &Path) -> Result<Vec<TextFile>> {
+pub fn read(image: &Path) -> Result<Contents> {
     let mut contents = Contents::default();
     let mut reader = BufReader::new(File::open(image).at("open", image)?);
     contents.read_archives(&mut reader).context("its archive is cut short or damaged")?;
@@ -44,7 +48,7 @@ pub fn modprobe_files(image: &Path) -> Result<Vec<TextFile>> {
         contents.read_compressed(program, rest)?;
     }
     match contents.has_init {
-        true => Ok(contents.configs),
+        true => Ok(contents),
         false => Err(Error::new("it has no /init")),
     }
 }
@@ -101,6 +105,10 @@ impl Contents {
             copy_exactly(reader, size, &mut bytes)?;
             let content = Some(String::from_utf8_lossy(&bytes).into_owned());
             self.configs.push(TextFile { path: path.clone(), content });
+        } else if size > 0 && files::name_of(&path).starts_with("nvidia.ko") {
+            let mut bytes = Vec::new();
+            copy_exactly(reader, size, &mut bytes)?;
+            self.driver = Some((path.clone(), super::sha256(bytes)));
         } else {
             copy_exactly(reader, size, &mut io::sink())?;
         }
@@ -152,10 +160,10 @@ mod tests {
             path: "/etc/modprobe.d/a.conf".into(),
             content: Some("options a b=1\n".into()),
         };
-        assert_eq!(modprobe_files(&path).unwrap(), [config]);
+        assert_eq!(read(&path).unwrap().configs, [config]);
         for length in (0..image.len()).rev().step_by(7) {
             std::fs::write(&path, &image[..length]).unwrap();
-            assert!(modprobe_files(&path).is_err(), "{length} of {} bytes", image.len());
+            assert!(read(&path).is_err(), "{length} of {} bytes", image.len());
         }
     }
 }

@@ -11,10 +11,8 @@ pub mod text;
 
 use std::path::PathBuf;
 
-use nix::unistd::Uid;
+use nix::unistd::{AccessFlags, Uid, access};
 use sha2::{Digest, Sha256};
-
-pub const ROOT_STATE_DIR: &str = "/var/lib/fabprov";
 
 pub fn home() -> PathBuf {
     std::env::home_dir().unwrap_or_else(|| "/".into())
@@ -34,10 +32,15 @@ pub fn user_name() -> String {
 
 /// Where this account keeps what it must remember. A home may be shared, hence the host's name.
 pub fn state_dir() -> PathBuf {
-    match Uid::effective().is_root() {
-        true => ROOT_STATE_DIR.into(),
-        false => home().join(".local/state/fabprov/hosts").join(hostname()),
+    if Uid::effective().is_root() {
+        return "/var/lib/fabprov".into();
     }
+    // With a read-only home, the agent was given a private folder elsewhere.
+    let beside_agent =
+        std::env::current_exe().ok().filter(|_| access(&home(), AccessFlags::W_OK).is_err());
+    let base = beside_agent
+        .map_or_else(|| home().join(".local/state/fabprov"), |agent| agent.with_file_name("state"));
+    base.join("hosts").join(hostname())
 }
 
 pub fn sha256(bytes: impl AsRef<[u8]>) -> String {

@@ -72,6 +72,26 @@ impl Interpreter {
     }
 }
 
+/// What is in the usual folders of the Python on `PATH`, then of the user, then of `venvs`. It starts
+/// no interpreter, which would cost more than all the rest of a drift check.
+pub fn distributions_without_asking(venvs: impl Iterator<Item = PathBuf>) -> Distributions {
+    let path = std::env::var_os("PATH").unwrap_or_default();
+    let on_path = std::env::split_paths(&path).find(|folder| folder.join("python3").exists());
+    let prefixes = [
+        Some("/usr".into()),
+        Some("/usr/local".into()),
+        on_path.map(|bin| files::parent_of(&bin).into()),
+    ];
+    let mut prefixes: Vec<PathBuf> = prefixes.into_iter().flatten().collect();
+    prefixes.pop_if(|last| last == Path::new("/usr"));
+    prefixes.extend(std::iter::once(super::home().join(".local")).chain(venvs));
+    let versions = prefixes.iter().flat_map(|prefix| files::list(prefix.join("lib")));
+    let versions = versions.filter(|folder| files::name_of(folder).starts_with("python3"));
+    let sites =
+        versions.flat_map(|folder| [folder.join("dist-packages"), folder.join("site-packages")]);
+    sites.flat_map(files::list).filter_map(|entry| read_distribution(&entry)).collect()
+}
+
 fn read_distribution(entry: &Path) -> Option<(String, Distribution)> {
     let site = files::parent_of(entry);
     let metadata = match entry.extension()?.to_str()? {

@@ -11,10 +11,12 @@ use russh::client::{self, Handle, Handler};
 use russh::keys::{Algorithm, PublicKeyOrCertificate};
 use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::net::TcpStream;
+use tokio::sync::Semaphore;
 
 use super::known_hosts::{KnownHosts, key_text};
 use super::route::{Proxy, Route};
 use super::{AgentBinary, Session, login};
+use crate::config::SshSettings;
 use crate::error::{Context, Error, Result};
 
 const KEEPALIVE: Duration = Duration::from_secs(15);
@@ -89,11 +91,23 @@ pub struct Connector {
     agent: AgentBinary,
     known_hosts: Arc<KnownHosts>,
     jumps: Mutex<HashMap<String, SharedJump>>,
+    resolving: Semaphore,
 }
 
 impl Connector {
     pub fn new(agent: AgentBinary) -> Self {
-        Self { agent, known_hosts: Arc::default(), jumps: Mutex::default() }
+        Self {
+            agent,
+            known_hosts: Arc::default(),
+            jumps: Mutex::default(),
+            resolving: Semaphore::new(16),
+        }
+    }
+
+    /// A few at a time: each runs `ssh`.
+    pub async fn resolve(&self, address: &str, settings: &SshSettings) -> Result<Route> {
+        let _turn = self.resolving.acquire().await;
+        Route::resolve(address, settings).await
     }
 
     pub async fn connect(&self, route: &Route) -> Result<Session, Failure> {
@@ -188,7 +202,12 @@ impl Connector {
             }
             Proxy::Command(script) => {
                 let mut command = tokio::process::Command::new("sh");
-                command.args(["-c", script]).stdin(Stdio::piped()).stdout(Stdio::piped());
+                // Out of the reach of Ctrl-C, after which running steps still need it.
+                command
+                    .args(["-c", script])
+                    .process_group(0)
+                    .stdin(Stdio::piped())
+                    .stdout(Stdio::piped());
                 let child =
                     command.spawn().map_err(|error| cannot(format!("ProxyCommand: {error}")))?;
                 let (stdout, stdin) = child.stdout.zip(child.stdin).expect("both are piped");

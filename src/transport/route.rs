@@ -33,7 +33,7 @@ pub struct Route {
     settings: SshSettings,
 }
 
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub enum Proxy {
     None,
     /// `[user@]host[:port]`, several with commas between.

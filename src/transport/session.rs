@@ -4,11 +4,13 @@ use std::process::Stdio;
 use std::sync::Arc;
 use std::time::Duration;
 
+use tokio_util::sync::{CancellationToken, DropGuard};
+
 use super::AgentBinary;
 use super::connector::Connection;
 use crate::error::{Context, Result};
 use crate::facts::Facts;
-use crate::protocol::{Client, Job, JobEnd, Reply, Request};
+use crate::protocol::{Client, HEARTBEAT, Job, JobEnd, Reply, Request};
 
 /// The agent keeps a job's deadline. This much later, it is the host that has stopped answering.
 const JOB_GRACE: Duration = Duration::from_secs(30);
@@ -19,13 +21,31 @@ pub struct Session {
     client: Client,
     facts: Arc<Facts>,
     connection: Option<Arc<Connection>>,
+    _heartbeat: Arc<DropGuard>,
+}
+
+fn start_heartbeat(client: Client) -> DropGuard {
+    let stop = CancellationToken::new();
+    tokio::spawn(stop.clone().run_until_cancelled_owned(async move {
+        loop {
+            tokio::time::sleep(HEARTBEAT).await;
+            drop(client.call(Request::Ping, false, drop));
+        }
+    }));
+    stop.drop_guard()
 }
 
 impl Session {
     pub(super) async fn open(client: Client, connection: Option<Connection>) -> Result<Self> {
         match client.call(Request::Facts, false, drop).await? {
             Reply::Facts(facts) => {
-                Ok(Self { client, facts: facts.into(), connection: connection.map(Arc::new) })
+                let _heartbeat = Arc::new(start_heartbeat(client.clone()));
+                Ok(Self {
+                    client,
+                    facts: facts.into(),
+                    connection: connection.map(Arc::new),
+                    _heartbeat,
+                })
             }
             other => Err(other.unexpected()),
         }
@@ -34,7 +54,8 @@ impl Session {
     /// An agent on this machine, with no SSH.
     pub async fn local(agent: &AgentBinary) -> Result<Self> {
         let mut command = tokio::process::Command::new(&agent.path);
-        command.arg("serve").stdin(Stdio::piped()).stdout(Stdio::piped());
+        // Out of the reach of Ctrl-C, which the controller handles.
+        command.arg("serve").process_group(0).stdin(Stdio::piped()).stdout(Stdio::piped());
         let child =
             command.spawn().with_context(|| format!("cannot run {}", agent.path.display()))?;
         let (stdout, stdin) = child.stdout.zip(child.stdin).expect("both are piped");
@@ -49,6 +70,11 @@ impl Session {
     /// The key that was verified, as `type base64`.
     pub fn host_key(&self) -> Option<&str> {
         self.connection.as_ref()?.host_key.as_deref()
+    }
+
+    /// Whether one is a clone of the other.
+    pub fn is(&self, other: &Self) -> bool {
+        Arc::ptr_eq(&self.facts, &other.facts)
     }
 
     pub fn client(&self) -> &Client {
