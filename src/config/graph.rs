@@ -29,6 +29,7 @@ enum Edge {
 pub struct Graph {
     graph: DiGraph<Task, Edge>,
     order: Vec<TaskId>,
+    rollout: BTreeSet<TaskId>,
 }
 
 impl std::ops::Index<TaskId> for Graph {
@@ -61,9 +62,10 @@ impl Graph {
             }
         }
         toposort(&graph, None).map_err(|cycle| describe_cycle(&graph, cycle.node_id()))?;
-        let mut graph = Self { graph, order: Vec::new() };
+        let mut graph = Self { graph, order: Vec::new(), rollout: BTreeSet::new() };
         graph.order = graph.reading_order();
         graph.check_rollout()?;
+        graph.rollout = graph.find_rollout();
         Ok(graph)
     }
 
@@ -86,9 +88,7 @@ impl Graph {
     fn check_rollout(&self) -> Result<()> {
         for &id in &self.order {
             let task = &self[id];
-            let restarts = task.kind.role == Role::MayDisrupt
-                && task.kind.name == "service"
-                && !task.on_change.is_empty();
+            let restarts = task.kind.disrupts_on_change && !task.on_change.is_empty();
             if (task.disruptive || restarts || task.kind.role == Role::Reboot)
                 && let Some(cross_host) = self.cross_host_ancestor(id)
             {
@@ -98,6 +98,23 @@ impl Graph {
             }
         }
         Ok(())
+    }
+
+    fn find_rollout(&self) -> BTreeSet<TaskId> {
+        let mut rollout = BTreeSet::new();
+        for &id in &self.order {
+            let follows = self[id].is_check && !self.dependencies(id).is_disjoint(&rollout);
+            if (self[id].may_disrupt() || follows) && self.cross_host_ancestor(id).is_none() {
+                rollout.insert(id);
+            }
+        }
+        rollout
+    }
+
+    /// The tasks that could disrupt a host, and the checks that directly follow them. A host keeps
+    /// its place in the rollout until all of them have ended.
+    pub fn rollout(&self) -> &BTreeSet<TaskId> {
+        &self.rollout
     }
 
     pub fn order(&self) -> &[TaskId] {

@@ -109,7 +109,7 @@ pub struct Host {
     pub(super) vars: Vars,
 }
 
-fn check_address(address: &str) -> Result<()> {
+pub(super) fn check_address(address: &str) -> Result<()> {
     match address.parse::<std::net::IpAddr>().is_ok() || is_plain_name(address, "._-") {
         true => Ok(()),
         false => Err(Error::new(format!("{address:?} is not a host name or an IP address"))
@@ -227,9 +227,51 @@ pub fn expand_hosts(pattern: &str) -> Result<Vec<String>> {
         .collect()
 }
 
+/// Names with runs folded into ranges, in the form that `--limit` takes: `gpu[01-03,07],login`.
+pub fn host_list<S: AsRef<str>>(names: &[S]) -> String {
+    let mut families: Vec<(&str, &str, Vec<&str>)> = Vec::new();
+    for name in names.iter().map(AsRef::as_ref) {
+        let end = name.rfind(|c: char| c.is_ascii_digit()).map_or(0, |digit| digit + 1);
+        let stem = name[..end].trim_end_matches(|c: char| c.is_ascii_digit());
+        let (number, suffix) = (&name[stem.len()..end], &name[end..]);
+        match families
+            .iter_mut()
+            .find(|family| !number.is_empty() && (family.0, family.1) == (stem, suffix))
+        {
+            Some(family) => family.2.push(number),
+            None => families.push((stem, suffix, vec![number])),
+        }
+    }
+    let follows = |a: &&str, b: &&str| {
+        a.parse::<u128>()
+            .is_ok_and(|number| format!("{:01$}", number.saturating_add(1), a.len()) == *b)
+    };
+    let fold = |(stem, suffix, numbers): &(&str, &str, Vec<&str>)| match &numbers[..] {
+        [only] => format!("{stem}{only}{suffix}"),
+        _ => {
+            let runs = numbers.chunk_by(follows).map(|run| {
+                if run.len() == 1 {
+                    run[0].into()
+                } else {
+                    format!("{}-{}", run[0], run[run.len() - 1])
+                }
+            });
+            format!("{stem}[{}]{suffix}", runs.collect::<Vec<String>>().join(","))
+        }
+    };
+    families.iter().map(fold).collect::<Vec<_>>().join(",")
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn runs_of_hosts_fold() {
+        let names =
+            ["gpu08", "gpu09", "gpu10", "gpu12", "login", "n9.example", "n10.example", "x1"];
+        assert_eq!(host_list(&names), "gpu[08-10,12],login,n[9-10].example,x1");
+    }
 
     #[test]
     fn ranges_expand() {

@@ -11,7 +11,7 @@ use super::template::{Vars, read_vars};
 use super::{Host, Share, SshSettings};
 use crate::error::{Error, Location, Result};
 
-const KEYS: [&str; 11] = [
+const KEYS: [&str; 13] = [
     "playbooks",
     "validate",
     "profile",
@@ -20,7 +20,9 @@ const KEYS: [&str; 11] = [
     "suites",
     "slurm",
     "kubernetes",
+    "baseline",
     "vars",
+    "secrets",
     "groups",
     "hosts",
 ];
@@ -53,7 +55,9 @@ pub struct Inventory {
     pub kubernetes: Option<Node>,
     /// What a host inherits.
     pub ssh: SshSettings,
+    pub baseline: Option<Node>,
     pub hosts: Vec<Host>,
+    pub(super) secrets: Vars,
     pub(super) playbooks: Vec<(String, Span)>,
     pub(super) vars: Vars,
     /// Those that a host is in, or that have a table.
@@ -124,6 +128,8 @@ impl Inventory {
                 .flat_map(|host| host.groups.clone())
                 .chain(group_vars.into_keys())
                 .collect(),
+            baseline: root.get("baseline").cloned(),
+            secrets: super::secret::read_secrets(&root)?,
             slurm,
             kubernetes,
             ssh,

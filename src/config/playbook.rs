@@ -10,7 +10,7 @@ use super::document::{Node, Source, Span};
 use super::inventory::read_suites;
 use super::template::{Vars, read_vars};
 use super::{Task, suggest};
-use crate::error::{Location, Result};
+use crate::error::{Error, Location, Result};
 
 static BUNDLED: Dir = include_dir!("$CARGO_MANIFEST_DIR/playbooks");
 
@@ -27,6 +27,21 @@ pub struct Playbooks {
     loaded: HashSet<PathBuf>,
 }
 
+/// Each one's name and text.
+pub fn bundled_playbooks() -> impl Iterator<Item = (&'static str, &'static str)> {
+    BUNDLED.files().filter_map(|file| file.path().file_stem()?.to_str().zip(file.contents_utf8()))
+}
+
+pub fn bundled_playbook(name: &str) -> Result<&'static str> {
+    bundled_playbooks().find(|(bundled, _)| *bundled == name).map(|(_, text)| text).ok_or_else(
+        || {
+            let choices = suggest(name, bundled_playbooks().map(|(name, _)| name));
+            Error::new(format!("no playbook named `{name}` is bundled"))
+                .hint(format!("the path of your own ends in .toml; {choices}"))
+        },
+    )
+}
+
 /// The playbook, and a path that is the same however it was named.
 fn find(name: &str, named_at: &Span) -> Result<(Arc<Source>, PathBuf)> {
     if name.ends_with(".toml") {
@@ -36,15 +51,7 @@ fn find(name: &str, named_at: &Span) -> Result<(Arc<Source>, PathBuf)> {
         })?;
         return Ok((source, path.canonicalize().unwrap_or(path)));
     }
-    let text = BUNDLED
-        .get_file(format!("{name}.toml"))
-        .and_then(|file| file.contents_utf8())
-        .ok_or_else(|| {
-            let bundled = BUNDLED.files().filter_map(|file| file.path().file_stem()?.to_str());
-            named_at
-                .error(format!("no playbook named `{name}` is bundled"))
-                .hint(format!("the path of your own ends in .toml; {}", suggest(name, bundled)))
-        })?;
+    let text = bundled_playbook(name).map_err(|error| error.at(named_at.location()))?;
     Ok((
         Arc::new(Source {
             name: format!("bundled:{name}.toml"),

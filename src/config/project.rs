@@ -10,7 +10,7 @@ use wildmatch::WildMatch;
 use super::document::{Node, Source, Value};
 use super::playbook::Playbooks;
 use super::template::{Vars, check_variable_name, is_under, to_jinja};
-use super::{Graph, Host, Inventory, Scope, expand_hosts, suggest};
+use super::{Graph, Host, Inventory, Scope, Task, expand_hosts, suggest};
 use crate::error::{Error, Location, Result};
 
 /// `--limit` and `--var`.
@@ -36,6 +36,7 @@ impl Project {
         let graph = Graph::new(playbooks.tasks)?;
         let mut base = playbooks.vars;
         base.extend(inventory.vars.clone());
+        base.extend(inventory.secrets.clone());
         let overrides = read_overrides(&selection.vars, &base, &inventory, &graph)?;
 
         let describe = |host: &Host| {
@@ -61,6 +62,10 @@ impl Project {
         let project = Self { inventory, graph, hosts, suites };
         project.check()?;
         Ok(project)
+    }
+
+    pub fn uses_a_secret(&self, task: &Task) -> bool {
+        self.inventory.secrets.keys().any(|name| task.uses(name))
     }
 
     fn check(&self) -> Result<()> {
@@ -111,6 +116,9 @@ fn read_overrides(
             Error::new(format!("--var {assignment} has no value")).hint("write --var KEY=VALUE")
         })?;
         check_variable_name(name)?;
+        if inventory.secrets.contains_key(name) {
+            crate::secrets::add(text);
+        }
         let current =
             base.get(name).or_else(|| inventory.hosts.iter().find_map(|host| host.vars.get(name)));
         let mut references = graph.order().iter().flat_map(|id| &graph[*id].references);

@@ -27,6 +27,8 @@ pub struct Task {
     pub retries: u32,
     /// It only judges: an `assert`, or a `read_only` command.
     pub is_check: bool,
+    /// A command with `always = true`.
+    pub always: bool,
     pub(super) span: Span,
     pub(super) after: Vec<(String, Span)>,
     pub(super) on_change: Vec<(String, Span)>,
@@ -177,6 +179,7 @@ impl Task {
             disruptive: node.decode_key("disruptive")?.unwrap_or(false),
             retries: node.decode_key("retries")?.unwrap_or(0),
             is_check: kind.role == Role::Check || body.node.get("read_only").is_some_and(is_set),
+            always: body.node.get("always").is_some_and(is_set),
             span: entry.key_span.clone(),
             after: node.names("after")?,
             on_change: node.names("on_change")?,
@@ -239,6 +242,19 @@ impl Task {
 
     pub fn uses(&self, root: &str) -> bool {
         self.references.iter().any(|(reference, _)| is_under(reference, root))
+    }
+
+    pub fn condition_uses(&self, root: &str) -> bool {
+        let uses = |(text, span): &(String, Span)| {
+            template::references(&template::as_template(text), span)
+                .is_ok_and(|names| names.iter().any(|name| is_under(name, root)))
+        };
+        self.when.iter().any(uses)
+    }
+
+    /// Whether it can ever need a place in the rollout.
+    pub fn may_disrupt(&self) -> bool {
+        self.disruptive || matches!(self.kind.role, Role::MayDisrupt | Role::Reboot)
     }
 
     pub fn is_for(&self, host: &Host) -> bool {

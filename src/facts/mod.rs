@@ -10,12 +10,13 @@ mod snapshot;
 pub mod stack;
 pub mod sysfs;
 
+use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
 use serde::{Deserialize, Serialize};
 
 pub use network::Network;
-pub use snapshot::{Difference, Scope, Section, Snapshot};
+pub use snapshot::{Scope, Section, Snapshot, Values};
 
 use crate::system::modules::{self, Options};
 use crate::system::{self, boot, read_value};
@@ -55,6 +56,29 @@ pub struct Nvidia {
     pub driver: Option<String>,
     /// Its live parameters, without their `NVreg_` prefix.
     pub params: Options,
+    /// The version that the next boot will load.
+    pub installed: Option<String>,
+    pub next_kernel: Option<String>,
+    /// The parts of the driver that are out of step, each with the reason.
+    pub stale: BTreeMap<String, String>,
+}
+
+impl Nvidia {
+    fn read(root: &Path) -> Self {
+        let Some(params) = modules::nvidia_params() else { return Self::default() };
+        let stack = stack::Stack::read(root);
+        Self {
+            params,
+            installed: stack.installed().map(String::from),
+            stale: stack
+                .stale()
+                .iter()
+                .map(|stale| (stale.part().into(), stale.to_string()))
+                .collect(),
+            next_kernel: stack.next.map(|next| next.kernel),
+            driver: stack.loaded,
+        }
+    }
 }
 
 impl Facts {
@@ -74,11 +98,7 @@ impl Facts {
             cloud: Path::new("/etc/crusoe").is_dir().then(|| "crusoe".into()),
             network: Network::read(),
             modules: modules::loaded(),
-            nvidia: Nvidia {
-                driver: read_value("/proc/driver/nvidia/version")
-                    .and_then(|text| driver_version(&text)),
-                params: modules::nvidia_params().unwrap_or_default(),
-            },
+            nvidia: Nvidia::read(root),
             hcas_source: rails.as_ref().map(|rails| rails.source.clone()),
             hcas: rails.map(|rails| rails.hcas).unwrap_or_default(),
             gpus,

@@ -1,17 +1,13 @@
 //! A host's state as named values, to compare before and after a run.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 use std::path::Path;
-use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
 use super::Facts;
-use crate::system::dpkg;
-use crate::system::files::HostPath;
-use crate::system::modules;
-use crate::system::process::Runner;
-use crate::system::python::{self, Interpreter};
+use crate::system::files::{self, HostPath};
+use crate::system::{dpkg, modules, python, read_value};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
@@ -24,24 +20,20 @@ pub enum Section {
     Port,
     Package,
     Python,
+    Checkout,
 }
+
+pub type Values = BTreeMap<String, String>;
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
-pub struct Snapshot(BTreeMap<Section, BTreeMap<String, String>>);
-
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
-pub struct Difference {
-    pub section: Section,
-    pub name: String,
-    pub before: Option<String>,
-    pub after: Option<String>,
-}
+pub struct Snapshot(pub BTreeMap<Section, Values>);
 
 /// What to look at besides the NVIDIA driver, the system's Python and the default venv.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Scope {
     pub modules: Vec<String>,
     pub venvs: Vec<HostPath>,
+    pub checkouts: Vec<HostPath>,
 }
 
 impl Snapshot {
@@ -80,38 +72,37 @@ impl Snapshot {
                 &format!("{}{}", package.version, if package.held { " (held)" } else { "" }),
             );
         }
-        let runner = Runner::quiet(Duration::from_secs(60));
-        let venvs = scope
-            .venvs
-            .iter()
-            .map(|venv| venv.resolve())
-            .chain([python::default_venv()])
-            .map(|venv| venv.join("bin/python"));
-        for program in std::iter::once(Path::new("python3").into()).chain(venvs) {
-            for (name, found) in Interpreter::probe(&program, &runner)
-                .map(|python| python.distributions())
-                .unwrap_or_default()
-            {
-                add(Section::Python, &name, &found.version);
+        if let Some(toolkit) =
+            Path::new("/usr/local/cuda").canonicalize().ok().filter(|real| !real.ends_with("cuda"))
+        {
+            add(Section::System, "toolkit", &files::name_of(&toolkit));
+        }
+        let venvs = scope.venvs.iter().map(HostPath::resolve).chain([python::default_venv()]);
+        let mut checkouts: Vec<_> = scope.checkouts.iter().map(HostPath::resolve).collect();
+        for (name, found) in python::distributions_without_asking(venvs) {
+            add(Section::Python, &name, &found.version);
+            checkouts.extend(found.editable);
+        }
+        for checkout in checkouts {
+            if let Some(commit) = head_of(&checkout.join(".git")) {
+                add(
+                    Section::Checkout,
+                    &files::name_of(&checkout),
+                    commit.get(..7).unwrap_or(&commit),
+                );
             }
         }
         snapshot
     }
+}
 
-    pub fn differences(&self, after: &Self) -> Vec<Difference> {
-        let names = |snapshot: &'_ Self| -> Vec<(Section, String)> {
-            snapshot
-                .0
-                .iter()
-                .flat_map(|(section, values)| values.keys().map(|name| (*section, name.clone())))
-                .collect()
-        };
-        let all: BTreeSet<_> = names(self).into_iter().chain(names(after)).collect();
-        let compare = |(section, name): (Section, String)| {
-            let [before, after] =
-                [self, after].map(|snapshot| snapshot.0.get(&section)?.get(&name).cloned());
-            (before != after).then_some(Difference { section, name, before, after })
-        };
-        all.into_iter().filter_map(compare).collect()
-    }
+fn head_of(git: &Path) -> Option<String> {
+    let head = read_value(git.join("HEAD"))?;
+    let Some(branch) = head.strip_prefix("ref: ") else { return Some(head) };
+    read_value(git.join(branch)).or_else(|| {
+        let packed = read_value(git.join("packed-refs"))?;
+        packed
+            .lines()
+            .find_map(|line| Some(line.strip_suffix(branch)?.strip_suffix(' ')?.to_owned()))
+    })
 }

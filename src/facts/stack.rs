@@ -151,6 +151,19 @@ impl Stack {
     }
 }
 
+impl Stale {
+    /// Its key in `facts.nvidia.stale`.
+    pub fn part(&self) -> &'static str {
+        match self {
+            Self::Loaded { .. } => "loaded",
+            Self::NoModule { .. } => "module",
+            Self::Library { .. } => "libraries",
+            Self::FabricManager { .. } => "fabric_manager",
+            Self::NoGdrdrv { .. } => "gdrdrv",
+        }
+    }
+}
+
 impl fmt::Display for Stale {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {

@@ -24,6 +24,18 @@ pub struct Change {
     pub diff: Option<String>,
 }
 
+impl Change {
+    /// The lines that go may hold the secret that came before, which is not known and so not masked.
+    pub fn hide_old_lines(&mut self) {
+        if let Some(diff) = &mut self.diff {
+            let lines = diff.split_inclusive('\n');
+            *diff = lines
+                .map(|line| if line.starts_with('-') { "-(hidden)\n" } else { line })
+                .collect();
+        }
+    }
+}
+
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Diff {
     pub changes: Vec<Change>,

@@ -12,8 +12,7 @@ use crate::error::{Error, Result};
 use crate::system::files::{self, IoContext};
 use crate::system::modules::{self, Config};
 use crate::system::process::Runner;
-use crate::system::text::TextFile;
-use crate::system::{boot, initrd, state_dir};
+use crate::system::{boot, initrd, sha256, state_dir};
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
@@ -24,13 +23,29 @@ pub struct Image {
     path: PathBuf,
     /// Its modprobe.d files, or why it would not boot.
     config: Result<Config>,
+    has_old_driver: bool,
 }
 
 /// Reading an image takes seconds, so the result is kept for as long as the file stays the same.
 #[derive(Serialize, Deserialize)]
 struct Proof {
     identity: String,
-    configs: Vec<TextFile>,
+    contents: initrd::Contents,
+}
+
+/// Whether the module on disk has changed since the image took its copy.
+fn is_superseded(module: &Path, hash: &str, image: &fs::Metadata) -> bool {
+    let changed = |file: &fs::Metadata| (file.ctime(), file.ctime_nsec());
+    // An image may hold it decompressed, and then only the times can tell.
+    let on_disk = files::list(files::parent_of(module))
+        .into_iter()
+        .find(|path| files::name_of(path).starts_with("nvidia.ko"));
+    on_disk.is_none_or(|path| {
+        let is_newer = path
+            .metadata()
+            .is_ok_and(|file| changed(&file) > changed(image) || file.mtime() > image.mtime());
+        is_newer && (path != module || fs::read(&path).is_ok_and(|bytes| sha256(bytes) != hash))
+    })
 }
 
 impl Image {
@@ -43,7 +58,12 @@ impl Image {
             format!("/boot/initrd.img-{release}").into()
         };
         let Some(file) = files::metadata(&path)? else {
-            return Ok(Self { release, path, config: Err(Error::new("it is missing")) });
+            return Ok(Self {
+                release,
+                path,
+                config: Err(Error::new("it is missing")),
+                has_old_driver: false,
+            });
         };
         fs::File::open(&path).at("read", &path)?;
         let identity = format!(
@@ -54,18 +74,32 @@ impl Image {
             file.ctime_nsec()
         );
         let record = state_dir().join("initramfs.json");
-        let configs = match files::read_json::<Proof>(&record)
+        let contents = match files::read_json::<Proof>(&record)
             .filter(|proof| proof.identity == identity)
         {
-            Some(proof) => Ok(proof.configs),
-            None => initrd::modprobe_files(&path).inspect(|configs| {
+            Some(proof) => Ok(proof.contents),
+            None => initrd::read(&path).inspect(|contents| {
                 if may_record {
                     let _ =
-                        files::write_json(&record, &Proof { identity, configs: configs.clone() });
+                        files::write_json(&record, &Proof { identity, contents: contents.clone() });
                 }
             }),
         };
-        Ok(Self { release, path, config: configs.map(Config::new) })
+        let driver = contents.as_ref().ok().and_then(|contents| contents.driver.as_ref());
+        let has_old_driver =
+            driver.is_some_and(|(module, hash)| is_superseded(module, hash, &file));
+        Ok(Self {
+            release,
+            path,
+            config: contents.map(|contents| Config::new(contents.configs)),
+            has_old_driver,
+        })
+    }
+
+    /// Why an image that is there would not boot. Some hosts need none.
+    pub fn damage(&self) -> Option<Error> {
+        let why = self.config.as_ref().err().filter(|_| self.path.exists())?;
+        Some(why.clone().context(self.path.display()))
     }
 
     /// Why this image will not do.
@@ -80,7 +114,9 @@ impl Image {
             (!unmet.is_empty())
                 .then(|| format!("it lacks {} for {}", unmet.join(" and "), task.module))
         };
-        tasks.iter().filter_map(lacks).collect()
+        let is_old = self.has_old_driver && tasks.iter().any(|task| task.module == "nvidia");
+        let old = is_old.then(|| "its nvidia module is not the installed one".to_owned());
+        tasks.iter().filter_map(lacks).chain(old).collect()
     }
 
     fn backup(&self) -> PathBuf {
@@ -127,7 +163,7 @@ impl Image {
 
     /// Says how it went.
     fn restore(&self) -> String {
-        if initrd::modprobe_files(&self.backup()).is_err() {
+        if initrd::read(&self.backup()).is_err() {
             return "there is no good image to put back: DO NOT reboot this host".into();
         }
         let restored = fs::rename(self.backup(), &self.path);
@@ -145,6 +181,7 @@ impl Image {
 impl Resource for Initramfs {
     type State = (Image, Config);
 
+    const SEES_MODULES: bool = true;
     const NEEDS_ROOT: bool = true;
     const ACTS_WITHOUT_DEBT: bool = true;
     const OUTPUTS: &'static [&'static str] = &["kernel", "path"];

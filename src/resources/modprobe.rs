@@ -6,6 +6,7 @@ use serde::{Deserialize, Serialize};
 
 use super::{Action, Context, Diff, Lock, Resource, Role, Situation};
 use crate::error::{Error, Result};
+use crate::facts::Scope;
 use crate::system::files::{self, Attributes, HostPath};
 use crate::system::modules::{self, Config, Options};
 use crate::system::text::{TextFile, append, is_plain_name};
@@ -123,6 +124,7 @@ impl Modprobe {
 impl Resource for Modprobe {
     type State = State;
 
+    const WATCHED: bool = true;
     const ROLE: Role = Role::MayDisrupt;
     const NEEDS_ROOT: bool = true;
 
@@ -146,6 +148,10 @@ impl Resource for Modprobe {
             }
         }
         Ok(())
+    }
+
+    fn watch(&self, scope: &mut Scope) {
+        scope.modules.push(self.module.clone());
     }
 
     fn locks(&self, _: &Path) -> Vec<Lock> {

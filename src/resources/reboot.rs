@@ -1,4 +1,5 @@
-//! `reboot`: for a debt, or for upstream `modprobe` options that are not live.
+//! `reboot`: for a debt, for upstream `modprobe` options that are not live, or for an upstream
+//! `nvidia` module of which another version is installed than is loaded.
 //!
 //! What a reboot is for is written down before it, and checked after it. If it did not help, the
 //! record keeps later runs from trying the same thing again.
@@ -11,6 +12,7 @@ use serde::{Deserialize, Serialize};
 use super::initramfs::Image;
 use super::{Context, Diff, Modprobe, Outputs, Resource, Role, Situation};
 use crate::error::{Error, Result};
+use crate::facts::stack::{Stack, Stale};
 use crate::facts::{gpus, ports};
 use crate::system::modules::{self, Config};
 use crate::system::{boot, files, read_value, sha256, state_dir};
@@ -37,6 +39,8 @@ pub struct State {
     stale: Vec<String>,
     /// What is still wrong after an earlier reboot with this same setup.
     tried: Option<Error>,
+    /// Why a reboot would do harm.
+    danger: Option<Error>,
     attempt: Attempt,
 }
 
@@ -51,6 +55,35 @@ fn active_ports() -> Vec<String> {
         .filter(|port| port.state == ports::State::Active && port.pci.is_some())
         .map(|port| port.name())
         .collect()
+}
+
+/// Empty unless one of the modules is NVIDIA's.
+fn stale_driver(modules: &[Modprobe]) -> Vec<Stale> {
+    let has_driver = modules.iter().any(|task| task.module == "nvidia");
+    if has_driver { Stack::read(Path::new("/")).stale() } else { Vec::new() }
+}
+
+fn old_driver(stale: &[Stale]) -> Option<String> {
+    stale.iter().find(|stale| matches!(stale, Stale::Loaded { .. })).map(Stale::to_string)
+}
+
+/// A host with no image of its own boots from elsewhere, which is not judged here.
+fn danger(driver: &[Stale], applying: bool) -> Option<Error> {
+    let no_module = driver.iter().find(|stale| matches!(stale, Stale::NoModule { .. }));
+    let no_module = no_module.map(|why| {
+        Error::new(why).hint(
+            "install that kernel's headers and run `dkms autoinstall -k KERNEL`, or remove it",
+        )
+    });
+    let broken_image = || {
+        Some(
+            Image::of_next_boot(applying)
+                .ok()?
+                .damage()?
+                .hint("put an `initramfs` task before the reboot, or rebuild it by hand"),
+        )
+    };
+    no_module.or_else(broken_image).map(|error| error.context("refusing to reboot"))
 }
 
 /// Why options that are in modprobe.d did not reach the module.
@@ -117,6 +150,10 @@ impl Attempt {
 
     /// An option that the loaded module still lacks. Waiting can't help.
     fn ineffective(&self) -> Option<Error> {
+        if let Some(old) = old_driver(&stale_driver(&self.modules)) {
+            return Some(Error::new(format!("after the reboot, {old}"))
+                .hint("fabprov will not reboot again for this; look for an old copy in the initramfs, or a container that loads its own"));
+        }
         self.modules.iter().find_map(|task| {
             let stale = task.stale_options().filter(|stale| !stale.is_empty())?;
             Some(Error::new(format!("after the reboot, {}: {}", stale.join(", and "), likely_cause(task)))
@@ -129,6 +166,7 @@ impl Resource for Reboot {
     type State = State;
 
     const ROLE: Role = Role::Reboot;
+    const SEES_MODULES: bool = true;
     const NEEDS_ROOT: bool = true;
     const ACTS_WITHOUT_DEBT: bool = true;
 
@@ -144,7 +182,9 @@ impl Resource for Reboot {
         let loaded =
             situation.modules.iter().filter_map(|task| Some((task.clone(), task.stale_options()?)));
         let (modules, stale): (Vec<_>, Vec<_>) = loaded.unzip();
-        let (stale, earlier) = (stale.concat(), files::read_json::<Attempt>(&record_path()));
+        let (mut stale, earlier) = (stale.concat(), files::read_json::<Attempt>(&record_path()));
+        let driver = stale_driver(&modules);
+        stale.extend(old_driver(&driver));
         let mut attempt = Attempt {
             from_boot: boot::id(),
             modules,
@@ -153,7 +193,7 @@ impl Resource for Reboot {
             active_ports: Vec::new(),
         };
         if stale.is_empty() && earlier.is_none() && !situation.is_owed() {
-            return Ok(State { stale, tried: None, attempt });
+            return Ok(State { stale, tried: None, danger: None, attempt });
         }
         let host = Config::of_host();
         let image_faults = || {
@@ -167,8 +207,13 @@ impl Resource for Reboot {
             .iter()
             .filter(|file| situation.modules.iter().any(|task| file.text().contains(&task.module)));
         attempt.setup = sha256(
-            serde_json::json!([situation.modules, configs.collect::<Vec<_>>(), image_faults])
-                .to_string(),
+            serde_json::json!([
+                situation.modules,
+                configs.collect::<Vec<_>>(),
+                image_faults,
+                old_driver(&driver)
+            ])
+            .to_string(),
         );
         (attempt.gpus, attempt.active_ports) = (gpus::read(Path::new("/")).len(), active_ports());
 
@@ -179,7 +224,7 @@ impl Resource for Reboot {
         if tried.is_none() && stale.is_empty() && !situation.is_owed() && situation.applying {
             files::remove(&record_path())?;
         }
-        Ok(State { stale, tried, attempt })
+        Ok(State { stale, tried, danger: danger(&driver, situation.applying), attempt })
     }
 
     fn diff(&self, state: &State, situation: &Situation) -> Result<Diff> {
@@ -191,6 +236,7 @@ impl Resource for Reboot {
         }
         let mut diff = Diff::default();
         if !reasons.is_empty() {
+            state.danger.clone().map_or(Ok(()), Err)?;
             diff.change(format!("reboot ({})", reasons.join("; ")));
             diff.disruptive = Some("it reboots the host".into());
         }
@@ -200,7 +246,11 @@ impl Resource for Reboot {
     fn apply(&self, state: &State, _: &Diff, Context { runner, .. }: &Context) -> Result<Outputs> {
         files::write_json(&record_path(), &state.attempt)?;
         nix::unistd::sync();
-        runner.run(&mut runner.tool("reboot"))?;
+        let finished = runner.try_run(&mut runner.tool("reboot"))?;
+        // The shutdown that it began may be what ends it.
+        if finished.status.code().is_some() {
+            finished.success("`reboot`")?;
+        }
         Ok(Outputs::new())
     }
 

@@ -6,6 +6,7 @@ use serde::{Deserialize, Serialize};
 
 use super::{Converged, Diff, Offer, Outputs, Situation};
 use crate::error::{Error, Result};
+use crate::facts::Scope;
 use crate::system::process::Runner;
 
 pub struct Context {
@@ -24,6 +25,12 @@ pub trait Resource {
     const ACTS_WITHOUT_DEBT: bool = false;
     /// What later tasks can use as `tasks.NAME.OUTPUT`.
     const OUTPUTS: &'static [&'static str] = &[];
+    /// Whether its answer to `on_change` is disruptive.
+    const DISRUPTS_ON_CHANGE: bool = false;
+    /// Whether it needs the `modprobe` tasks upstream.
+    const SEES_MODULES: bool = false;
+    /// Whether it has a [`Self::watch`].
+    const WATCHED: bool = false;
     /// The keys that are not plain templates.
     const KEYS: &'static [(&'static str, Treatment)] = &[];
 
@@ -40,6 +47,9 @@ pub trait Resource {
     fn locks(&self, _home: &Path) -> Vec<Lock> {
         Vec::new()
     }
+
+    /// Adds what it manages to the state that is compared before and after.
+    fn watch(&self, _scope: &mut Scope) {}
 
     /// Reads the host and changes nothing.
     fn observe(&self, context: &Context) -> Result<Self::State>;
@@ -124,6 +134,9 @@ pub struct Kind {
     pub name: &'static str,
     pub role: Role,
     pub needs_root: bool,
+    pub is_watched: bool,
+    pub sees_modules: bool,
+    pub disrupts_on_change: bool,
     pub outputs: &'static [&'static str],
     pub keys: &'static [(&'static str, Treatment)],
     pub check_keys: KeyRule,
@@ -135,6 +148,9 @@ impl Kind {
             name,
             role: R::ROLE,
             needs_root: R::NEEDS_ROOT,
+            is_watched: R::WATCHED,
+            sees_modules: R::SEES_MODULES,
+            disrupts_on_change: R::DISRUPTS_ON_CHANGE,
             outputs: R::OUTPUTS,
             keys: R::KEYS,
             check_keys: R::check_keys,
@@ -146,6 +162,7 @@ impl Kind {
 pub trait Dispatch {
     fn check_values(&self) -> Result<()>;
     fn needed_locks(&self, home: &Path) -> Vec<Lock>;
+    fn add_to_scope(&self, scope: &mut Scope);
     fn assess(&self, context: &Context) -> Result<Diff>;
     fn converge(&self, context: Context, may_disrupt: bool) -> Result<Converged>;
     fn make_offer(&self, context: &Context) -> Result<Offer>;
@@ -170,6 +187,10 @@ impl<R: Resource> Dispatch for R {
 
     fn needed_locks(&self, home: &Path) -> Vec<Lock> {
         self.locks(home)
+    }
+
+    fn add_to_scope(&self, scope: &mut Scope) {
+        self.watch(scope);
     }
 
     fn assess(&self, context: &Context) -> Result<Diff> {

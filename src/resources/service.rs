@@ -61,6 +61,7 @@ impl Resource for Service {
     type State = Unit;
 
     const ROLE: Role = Role::MayDisrupt;
+    const DISRUPTS_ON_CHANGE: bool = true;
     const NEEDS_ROOT: bool = true;
     const ACTS_WITHOUT_DEBT: bool = true;
 

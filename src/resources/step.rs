@@ -48,12 +48,18 @@ impl Situation {
     }
 }
 
-#[derive(Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 pub enum Converged {
     /// What was changed, with the outputs as they are now.
     Done(Diff),
     /// Nothing was changed, because it needs a place in the rollout.
     WouldDisrupt(String),
+}
+
+impl Spec {
+    pub fn as_modprobe(&self) -> Option<&Modprobe> {
+        if let Self::Modprobe(modprobe) = self { Some(modprobe) } else { None }
+    }
 }
 
 impl Step {

@@ -22,7 +22,7 @@ pub use finding::{Finding, Subject};
 use futures_util::future::join_all;
 pub use measurement::{Conditions, Detail, Measurement, figure, size};
 use serde::{Deserialize, Serialize};
-pub use settings::{Floors, Settings, SuiteSettings, Time};
+pub use settings::{Floors, Settings, SuiteSettings, Time, Tolerance};
 
 use crate::{
     bench::gpu::Telemetry,

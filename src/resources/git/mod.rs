@@ -11,6 +11,7 @@ use serde::{Deserialize, Serialize};
 
 use super::{Context, Diff, Lock, Outputs, Resource, Situation};
 use crate::error::{Error, Result};
+use crate::facts::Scope;
 use crate::system::files::{self, Attributes, HostPath, IoContext};
 use crate::system::process::Runner;
 use crate::system::sha256;
@@ -188,6 +189,7 @@ impl Resource for Git {
     /// No checkout if there is nothing at the path yet.
     type State = (PathBuf, Option<Checkout>);
 
+    const WATCHED: bool = true;
     const OUTPUTS: &'static [&'static str] = &["commit", "path"];
 
     fn check(&self) -> Result<()> {
@@ -195,6 +197,10 @@ impl Resource for Git {
             return Err(Error::new("`url` and `rev` must not be empty or begin with a dash"));
         }
         self.patches.iter().try_for_each(Patch::check)
+    }
+
+    fn watch(&self, scope: &mut Scope) {
+        scope.checkouts.push(self.path.clone());
     }
 
     fn locks(&self, home: &Path) -> Vec<Lock> {

@@ -11,6 +11,7 @@ use serde::{Deserialize, Serialize};
 
 use super::{Context, Diff, Lock, Outputs, Resource, Situation};
 use crate::error::{Error, Result};
+use crate::facts::Scope;
 use crate::system::files::HostPath;
 use crate::system::process::Runner;
 use crate::system::python::{Distributions, Interpreter, default_venv};
@@ -24,7 +25,7 @@ pub struct Pip {
     packages: Vec<Requirement>,
     editable: Option<HostPath>,
     index_url: Option<String>,
-    pub venv: Option<HostPath>,
+    venv: Option<HostPath>,
     /// The interpreter to install for, or to make the venv from.
     python: Option<String>,
     build_isolation: Option<bool>,
@@ -117,6 +118,7 @@ impl Resource for Pip {
     type State = State;
 
     const ACTS_WITHOUT_DEBT: bool = true;
+    const WATCHED: bool = true;
     const OUTPUTS: &'static [&'static str] = &["python", "site_packages"];
 
     fn check_keys(has: &dyn Fn(&str) -> bool) -> Result<()> {
@@ -124,6 +126,10 @@ impl Resource for Pip {
             true => Err(Error::new("a `pip` task has either `packages` or `editable`")),
             false => Ok(()),
         }
+    }
+
+    fn watch(&self, scope: &mut Scope) {
+        scope.venvs.extend(self.venv.clone());
     }
 
     fn locks(&self, home: &Path) -> Vec<Lock> {

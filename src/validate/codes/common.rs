@@ -33,6 +33,9 @@ codes! {
     NO_FLOOR "no-floor" Warning
         "no profile, rate or fleet gives a speed to expect, so only the data was judged"
         "set `floors` under the suite's settings, or add a profile"
+    NOT_CONVERGED "not-converged" NotRun
+        "a task on it failed or was held back, so it was left out of the suites"
+        "mend that and apply again; `validate` tests it as it is"
     INTERRUPTED "interrupted" NotRun
         "the run was stopped with Ctrl-C or a signal"
         "run it again"

@@ -1,0 +1,100 @@
+//! Ansible's YAML inventories.
+
+use toml::{Table, Value};
+use yaml_rust2::{Yaml, YamlLoader};
+
+use super::Draft;
+use crate::error::{Context, Error, Result};
+
+/// Each alias is a copy of its anchor, so a few dozen that nest would fill the memory.
+const MAX_ALIASED_BYTES: usize = 256 << 20;
+
+pub fn read(text: &str, draft: &mut Draft) -> Result<()> {
+    refuse_nested_aliases(text)?;
+    let documents = YamlLoader::load_from_str(text).context("it is not valid YAML")?;
+    documents.iter().flat_map(entries).try_for_each(|(name, group)| read_group(&name, group, draft))
+}
+
+fn refuse_nested_aliases(text: &str) -> Result<()> {
+    use yaml_rust2::parser::{Event, Parser};
+    let (mut parser, mut open, mut sizes, mut total) =
+        (Parser::new_from_str(text), Vec::new(), std::collections::HashMap::new(), 0);
+    while let Ok((event, _)) = parser.next_token() {
+        match event {
+            Event::StreamEnd => break,
+            Event::SequenceStart(anchor, _) | Event::MappingStart(anchor, _) => {
+                open.push((anchor, total))
+            }
+            Event::SequenceEnd | Event::MappingEnd => {
+                sizes.extend(open.pop().map(|(anchor, before)| (anchor, total - before)))
+            }
+            Event::Scalar(text, _, anchor, _) => {
+                total += text.len() + size_of::<Yaml>();
+                sizes.insert(anchor, text.len());
+            }
+            Event::Alias(anchor) => total += sizes.get(&anchor).unwrap_or(&0) + size_of::<Yaml>(),
+            _ => {}
+        }
+        if total > MAX_ALIASED_BYTES || open.len() > 64 {
+            return Err(Error::new("it nests too deeply, or its aliases expand to too much"));
+        }
+    }
+    Ok(())
+}
+
+/// A table's own entries come after those that `<<` merges in, so they win.
+fn entries(table: &Yaml) -> Vec<(String, &Yaml)> {
+    let (mut merged, mut own) = (Vec::new(), Vec::new());
+    for (key, inner) in table.as_hash().into_iter().flatten() {
+        match (value(key), inner) {
+            (Some(Value::String(key)), Yaml::Array(tables)) if key == "<<" => {
+                merged.extend(tables.iter().rev().flat_map(entries))
+            }
+            (Some(Value::String(key)), _) if key == "<<" => merged.extend(entries(inner)),
+            (Some(Value::String(key)), _) => own.push((key, inner)),
+            (key, _) => own.extend(key.map(|key| (key.to_string(), inner))),
+        }
+    }
+    [merged, own].concat()
+}
+
+fn value(yaml: &Yaml) -> Option<Value> {
+    Some(match yaml {
+        // A number such as 3.10 is a version, and keeps its spelling.
+        Yaml::String(text) | Yaml::Real(text) => text.as_str().into(),
+        Yaml::Integer(number) => (*number).into(),
+        Yaml::Boolean(value) => (*value).into(),
+        Yaml::Array(items) => Value::Array(items.iter().filter_map(value).collect()),
+        Yaml::Hash(_) => Value::Table(table(yaml)),
+        _ => return None,
+    })
+}
+
+fn table(yaml: &Yaml) -> Table {
+    entries(yaml).into_iter().filter_map(|(key, inner)| Some((key, value(inner)?))).collect()
+}
+
+fn read_group(name: &str, group: &Yaml, draft: &mut Draft) -> Result<()> {
+    for (key, inner) in entries(group) {
+        match (key.as_str(), inner) {
+            ("hosts", Yaml::String(host)) => draft.add_hosts(host, name, Table::new())?,
+            ("hosts", Yaml::Hash(_) | Yaml::Null) => entries(inner)
+                .into_iter()
+                .try_for_each(|(host, vars)| draft.add_hosts(&host, name, table(vars)))?,
+            ("vars", _) => draft.group(name).vars.extend(table(inner)),
+            ("children", Yaml::Hash(_) | Yaml::Null) => {
+                for (child, inner) in entries(inner) {
+                    read_group(&child, inner, draft)?;
+                    draft.group(name).children.insert(child);
+                }
+            }
+            _ => {
+                return Err(Error::new(format!(
+                    "the group `{name}` has a `{key}` that is not understood"
+                ))
+                .hint("a group has the tables `hosts`, `vars` and `children`"));
+            }
+        }
+    }
+    Ok(())
+}

@@ -1,0 +1,201 @@
+//! A task in an apply: its turn, its place in the rollout, its debts, and its retries.
+
+use std::time::Duration;
+
+use super::board::Board;
+use super::rollout::Passage;
+use crate::config::TaskId;
+use crate::error::{Error, Result};
+use crate::events::EventKind;
+use crate::interrupt;
+use crate::protocol::{Reply, Request};
+use crate::resources::{Converged, Diff, Role, Step};
+use crate::runs::{Outcome, StateId, Status};
+
+const LONGEST_PAUSE: Duration = Duration::from_secs(30);
+
+impl Board<'_> {
+    pub async fn state_before(&self) -> Result<StateId> {
+        self.before.get_or_init(|| self.link.snapshot()).await.clone()
+    }
+
+    /// The task's step with fresh facts, or why this host skips it.
+    pub async fn fresh_step(&self, id: TaskId) -> Result<Result<Step, Outcome>> {
+        if self.graph[id].uses("facts") {
+            self.refresh_facts().await?;
+        }
+        Ok(self.step(id)?.map_err(|why| Outcome::because(Status::Skipped, why)))
+    }
+
+    /// `seen` is what asking ahead found.
+    pub async fn change(&self, id: TaskId, mut seen: Option<Result<Diff>>) -> Result<Outcome> {
+        let task = &self.graph[id];
+        let mut failures = 0;
+        loop {
+            let attempt = async {
+                match self.fresh_step(id).await? {
+                    Ok(step) => self.converge(id, &step, seen.take()).await,
+                    Err(skipped) => Ok(skipped),
+                }
+            };
+            let error = match attempt.await {
+                Err(error) if failures < task.retries => error,
+                last => return last,
+            };
+            failures += 1;
+            self.link.emit(
+                &task.name,
+                EventKind::Started(format!("retry {failures} of {}: {error}", task.retries)),
+            );
+            let pause = Duration::from_secs(1 << (failures - 1).min(5)).min(LONGEST_PAUSE);
+            interrupt::unless_requested(tokio::time::sleep(pause)).await.ok_or(error)?;
+        }
+    }
+
+    pub async fn converge(
+        &self,
+        id: TaskId,
+        step: &Step,
+        mut seen: Option<Result<Diff>>,
+    ) -> Result<Outcome> {
+        let task = &self.graph[id];
+        // A look from outside the task's locks may have caught another task halfway.
+        seen.take_if(|seen| seen.is_err() && !self.locks_of(id).is_empty());
+        let mut may_disrupt = false;
+        loop {
+            let turn = self.locks.take(self.locks_of(id)).await;
+            let diff = match seen.take() {
+                Some(seen) => seen?,
+                None => self.assess(id, step).await?,
+            };
+            let converged = match diff
+                .disruptive
+                .clone()
+                .or(task.disruptive.then(|| "it is marked disruptive".into()))
+            {
+                _ if diff.is_clean() => Converged::Done(diff.clone()),
+                _ if interrupt::is_requested() => return Ok(Outcome::interrupted()),
+                Some(why) if !may_disrupt => Converged::WouldDisrupt(why),
+                _ => self.make_change(id, step, &diff, may_disrupt).await?,
+            };
+            drop(turn);
+            match converged {
+                Converged::Done(done) => {
+                    self.edit_journal(|journal| journal.pay(&task.name)).await?;
+                    return Ok(self.outcome_of(id, done));
+                }
+                Converged::WouldDisrupt(why) => match self.wait_for_place(id).await? {
+                    Ok(()) => may_disrupt = true,
+                    Err(obstacle) => {
+                        return Ok(Outcome {
+                            disruptive: Some(why),
+                            ..self.held(id, diff, obstacle)
+                        });
+                    }
+                },
+            }
+        }
+    }
+
+    pub fn held(&self, id: TaskId, diff: Diff, obstacle: String) -> Outcome {
+        Outcome { status: Status::Held, reason: Some(obstacle), ..self.outcome_of(id, diff) }
+    }
+
+    /// Writes down what the change will leave owed, and returns the debtors that were not yet.
+    pub async fn prepare_change(&self, id: TaskId) -> Result<Vec<&str>> {
+        self.state_before().await?;
+        self.was_touched.set(true);
+        let (cause, boot) = (&self.graph[id].name, &self.link.facts().boot_id);
+        let mut debtors = self.debtors(id);
+        let owed_already = |debtor: &&str| self.journal.borrow().causes(debtor).contains(cause);
+        let new = debtors.iter().copied().filter(|debtor| !owed_already(debtor)).collect();
+        let downstream = self.graph.descendants(id).into_iter().map(|id| &self.graph[id]);
+        let reboots = downstream.filter(|task| task.kind.role == Role::Reboot);
+        self.edit_journal(|journal| {
+            debtors.drain(..).for_each(|debtor| journal.owe(debtor, cause, boot));
+            reboots.for_each(|reboot| journal.renew(&reboot.name, boot));
+        })
+        .await?;
+        Ok(new)
+    }
+
+    async fn make_change(
+        &self,
+        id: TaskId,
+        step: &Step,
+        expected: &Diff,
+        may_disrupt: bool,
+    ) -> Result<Converged> {
+        let task = &self.graph[id];
+        let new_debtors = self.prepare_change(id).await?;
+        self.link.emit(&task.name, EventKind::Started(expected.summary()));
+        if may_disrupt {
+            self.use_place();
+        }
+        let ticket = format!("{:032x}", fastrand::u128(..));
+        let reply = self
+            .call(id, Request::Converge { step: Box::new(step.clone()), may_disrupt, ticket })
+            .await;
+        self.facts_are_stale.set(true);
+        let result = reply.and_then(|reply| match reply {
+            Reply::Converged(converged) => Ok(converged),
+            other => Err(other.unexpected()),
+        });
+        // A debt for a change that never happened could cost a needless reboot.
+        let nothing_changed = match &result {
+            _ if new_debtors.is_empty() => false,
+            Ok(converged) => matches!(converged, Converged::WouldDisrupt(_)),
+            Err(_) if task.kind.role == Role::Opaque => false,
+            Err(_) => self.assess(id, step).await.is_ok_and(|now| now.changes == expected.changes),
+        };
+        if nothing_changed {
+            self.edit_journal(|journal| {
+                new_debtors.iter().for_each(|debtor| journal.forgive(debtor, &task.name))
+            })
+            .await?;
+        }
+        result
+    }
+
+    pub fn use_place(&self) {
+        if self.passage.get() == Some(Passage::Unused) {
+            self.passage.set(Some(Passage::Passed));
+        }
+    }
+
+    /// Waits at the gate. The inner error says why the step has to be held back.
+    pub async fn wait_for_place(&self, id: TaskId) -> Result<Result<(), String>> {
+        if !self.graph.rollout().contains(&id) {
+            return Err(Error::new(
+                "it turns out to be disruptive, but comes after a cross-host task",
+            )
+            .hint("cross-host tasks wait until the rollout has ended: put this one before them"));
+        }
+        let _one_at_a_time = self.entering.lock().await;
+        if self.passage.get().is_none() {
+            self.link.emit(
+                &self.graph[id].name,
+                EventKind::Started("waiting for its turn in the rollout".into()),
+            );
+            match interrupt::unless_requested(self.pass.gate.enter()).await {
+                Some(Ok(())) => self.passage.set(Some(Passage::Unused)),
+                Some(Err(why)) => return Ok(Err(why)),
+                None => return Ok(Err("interrupted".into())),
+            }
+        }
+        if self.pass.permissions.is_some_and(|permissions| permissions.force) {
+            return Ok(Ok(()));
+        }
+        // The wait may have been long, so this is asked last.
+        self.link.call(&self.graph[id].name, Request::Ping, false).await?;
+        let users = self.link.session().await?.users().await?;
+        if users.is_empty() {
+            return Ok(Ok(()));
+        }
+        if self.passage.get() == Some(Passage::Unused) {
+            self.pass.gate.leave(&self.link.host.name, Passage::Unused);
+            self.passage.set(None);
+        }
+        Ok(Err(format!("the host is busy ({}); --force overrides this", users.join("; "))))
+    }
+}

@@ -1,0 +1,168 @@
+//! The hosts of one command, and their connections, which its stages share.
+
+use std::cell::RefCell;
+use std::collections::HashMap;
+
+use futures_util::future::{join_all, try_join_all};
+use tokio::sync::OnceCell;
+
+use super::Permissions;
+use super::board::Board;
+use super::cross_host::Meetings;
+use super::link::Link;
+use super::rollout::Gate;
+use crate::config::Project;
+use crate::error::{Error, Result};
+use crate::events::Events;
+use crate::facts::Scope;
+use crate::runs::{HostReport, States};
+use crate::transport::{AgentBinary, Connector, Route};
+use crate::validate::{self, Target};
+
+/// What the links have in common.
+pub struct Shared<'a> {
+    pub connector: Connector,
+    pub settings: &'a validate::Settings,
+    pub events: Events,
+    pub run: u64,
+    pub states: RefCell<States>,
+    ask_password: fn() -> Option<String>,
+    password: OnceCell<Option<String>>,
+}
+
+impl Shared<'_> {
+    /// The operator is asked once for all hosts.
+    pub async fn sudo_password(&self) -> Option<String> {
+        let ask = || async { tokio::task::spawn_blocking(self.ask_password).await.ok().flatten() };
+        self.password.get_or_init(ask).await.clone()
+    }
+}
+
+/// One `plan` or `apply` over all hosts.
+pub struct Pass<'a> {
+    pub project: &'a Project,
+    /// `None` in a plan.
+    pub permissions: Option<&'a Permissions>,
+    pub gate: Gate,
+    pub meetings: Meetings,
+}
+
+pub struct Fleet<'a> {
+    project: &'a Project,
+    shared: std::rc::Rc<Shared<'a>>,
+    links: Vec<Link<'a>>,
+}
+
+impl<'a> Fleet<'a> {
+    /// Contacts no host, so an error is bad input.
+    pub async fn new(
+        project: &'a Project,
+        settings: &'a validate::Settings,
+        events: Events,
+        ask_password: fn() -> Option<String>,
+    ) -> Result<Self> {
+        let connector = Connector::new(AgentBinary::load()?);
+        let routes =
+            project.hosts.iter().map(|(host, _)| connector.resolve(&host.address, &host.ssh));
+        let routes = try_join_all(routes).await?;
+        refuse_twins(project, &routes)?;
+        let shared = std::rc::Rc::new(Shared {
+            connector,
+            settings,
+            events,
+            run: fastrand::u64(..),
+            states: RefCell::default(),
+            ask_password,
+            password: OnceCell::new(),
+        });
+        let links = project.hosts.iter().zip(routes).map(|((host, scope), route)| {
+            let tasks = project
+                .graph
+                .order()
+                .iter()
+                .map(|id| &project.graph[*id])
+                .filter(|task| task.is_for(host));
+            let mut watched = Scope::default();
+            for task in tasks.clone().filter(|task| task.kind.is_watched) {
+                if let Ok(Some(step)) = task.fill(scope) {
+                    step.spec.resource().add_to_scope(&mut watched);
+                }
+            }
+            Link::new(shared.clone(), host, route, tasks.clone().any(|task| task.as_root), watched)
+        });
+        Ok(Self { project, links: links.collect(), shared })
+    }
+
+    pub async fn plan(&self) -> Vec<HostReport> {
+        self.pass(None).await
+    }
+
+    pub async fn apply(&self, permissions: &Permissions) -> Vec<HostReport> {
+        self.pass(Some(permissions)).await
+    }
+
+    async fn pass(&self, permissions: Option<&Permissions>) -> Vec<HostReport> {
+        let project = self.project;
+        let gate = Gate::new(project.inventory.rollout, self.links.len());
+        let pass = Pass {
+            project,
+            permissions,
+            gate,
+            meetings: Meetings::new(&project.graph, self.links.len()),
+        };
+        let hosts = self.links.iter().zip(&project.hosts).enumerate();
+        join_all(
+            hosts.map(|(place, (link, (_, scope)))| {
+                Board::new(&pass, link, place, scope.clone()).run()
+            }),
+        )
+        .await
+    }
+
+    /// Only connects and reads each host's state.
+    pub async fn survey(&self) -> Vec<HostReport> {
+        join_all(self.links.iter().map(|link| async {
+            let state = link.snapshot().await;
+            HostReport {
+                name: link.host.name.clone(),
+                before: state.clone().ok(),
+                after: state.clone().ok(),
+                error: state.err(),
+                tasks: Vec::new(),
+            }
+        }))
+        .await
+    }
+
+    /// The hosts that were reached, for the suites.
+    pub fn targets(&self) -> Vec<Target> {
+        self.links.iter().filter_map(Link::target).collect()
+    }
+
+    /// The states that the reports refer to.
+    pub fn states(&self) -> States {
+        self.shared.states.borrow().clone()
+    }
+
+    /// Lets go of the hosts, and gives [`Self::states`].
+    pub async fn close(self) -> States {
+        join_all(self.links.iter().map(Link::close)).await;
+        self.shared.states.take()
+    }
+}
+
+fn refuse_twins(project: &Project, routes: &[Route]) -> Result<()> {
+    let mut seen = HashMap::new();
+    for ((host, _), route) in project.hosts.iter().zip(routes) {
+        if let Some(first) =
+            seen.insert((route.host.to_ascii_lowercase(), route.port, &route.proxy), &host.name)
+        {
+            return Err(Error::new(format!(
+                "{first} and {} are one machine: {} port {}",
+                host.name, route.host, route.port
+            ))
+            .hint("list each machine once, and use `groups` to give it several roles"));
+        }
+    }
+    Ok(())
+}

@@ -1,0 +1,157 @@
+//! The figure that each later one is held to: the first that passed, until it is replaced on purpose.
+//! Comparing with the run before would let a slow decay through.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use serde::{Deserialize, Serialize};
+
+use super::{FigureChange, Key, Run, figures};
+use crate::bench::stat::Stat;
+use crate::facts::Section;
+use crate::validate::{Code, Finding, Severity, Subject, Tolerance};
+
+const CHANGES_NAMED: usize = 6;
+
+/// The inventory's `[baseline]`.
+#[derive(Clone, Copy, Debug, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct BaselineSettings {
+    /// How far a figure may fall, on top of its measured spread.
+    pub tolerance: Tolerance,
+}
+
+impl Default for BaselineSettings {
+    fn default() -> Self {
+        Self { tolerance: Tolerance(0.05) }
+    }
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Baseline {
+    entries: Vec<Entry>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+struct Entry {
+    #[serde(flatten)]
+    key: Key,
+    stat: Stat,
+    run: u32,
+}
+
+/// `None` stands for every host.
+fn hosts_of(subject: &Subject) -> Option<BTreeSet<&str>> {
+    match subject {
+        Subject::Pair { from, to } => Some(&hosts_of(from)? | &hosts_of(to)?),
+        Subject::Paths { paths } => {
+            paths.iter().try_fold(BTreeSet::new(), |all, path| Some(&all | &hosts_of(path)?))
+        }
+        other => other.host_name().map(|host| [host].into()),
+    }
+}
+
+impl Baseline {
+    pub fn figures(&self) -> BTreeMap<&Key, Stat> {
+        self.entries.iter().map(|entry| (&entry.key, entry.stat)).collect()
+    }
+
+    /// `earlier` loads the run that a figure came from.
+    pub fn regressions(
+        &self,
+        run: &Run,
+        tolerance: f64,
+        earlier: impl Fn(u32) -> Option<Run>,
+    ) -> Vec<Finding> {
+        let now = run.validation.as_ref().map(figures).unwrap_or_default();
+        let (mut runs, mut findings) = (BTreeMap::new(), Vec::new());
+        for Entry { key, stat, run: id } in &self.entries {
+            let change = now
+                .get(key)
+                .map(|measurement| FigureChange::new(key, *stat, measurement, tolerance));
+            let Some(change) = change.filter(|change| change.regressed) else { continue };
+            let since = match runs.entry(*id).or_insert_with(|| earlier(*id)) {
+                Some(earlier) => changed_since(earlier, run, &key.subject),
+                None => {
+                    format!("run {id}, the baseline, is gone, so what changed since is not known")
+                }
+            };
+            findings.push(Finding::new(
+                Code::REGRESSION,
+                key.subject.clone(),
+                format!("{change}; {since}"),
+            ));
+        }
+        findings
+    }
+
+    /// Takes the figures of the hosts on which nothing failed: those that are new, or with `replace`
+    /// all of them. Says whether it took any.
+    pub fn learn(&mut self, run: &Run, replace: bool) -> bool {
+        let Some(validation) = &run.validation else { return false };
+        let failures =
+            validation.findings.iter().filter(|finding| finding.severity == Severity::Failure);
+        let Some(failed) =
+            failures.map(|finding| hosts_of(&finding.subject)).collect::<Option<Vec<_>>>()
+        else {
+            return false;
+        };
+        let failed: BTreeSet<_> = failed.into_iter().flatten().collect();
+        let mut entries: BTreeMap<_, _> =
+            self.entries.drain(..).map(|entry| (entry.key.clone(), entry)).collect();
+        let mut learnt = false;
+        for (key, measurement) in figures(validation) {
+            let passed = hosts_of(&measurement.subject)
+                .map_or(failed.is_empty(), |hosts| hosts.is_disjoint(&failed));
+            if passed && (replace || !entries.contains_key(&key)) {
+                entries.insert(key.clone(), Entry { key, stat: measurement.stat, run: run.id });
+                learnt = true;
+            }
+        }
+        self.entries = entries.into_values().collect();
+        learnt
+    }
+}
+
+fn changed_since(earlier: &Run, run: &Run, subject: &Subject) -> String {
+    let hosts = hosts_of(subject)
+        .unwrap_or_else(|| run.hosts.iter().map(|host| host.name.as_str()).collect());
+    let known: Vec<_> =
+        hosts.into_iter().filter_map(|host| earlier.differences_to(host, run, host)).collect();
+    if known.is_empty() {
+        return format!("the baseline is run {}", earlier.id);
+    }
+    let changes: BTreeSet<_> = known.into_iter().flatten().collect();
+    // The version of an editable install only repeats its checkout's commit.
+    let commits: Vec<_> = changes
+        .iter()
+        .filter(|change| change.section == Section::Checkout)
+        .filter_map(|change| change.after.clone())
+        .collect();
+    let repeats = |version: &String| commits.iter().any(|commit| version.contains(commit));
+    let mut changes: Vec<_> = changes
+        .iter()
+        .filter(|change| {
+            change.section != Section::Python || !change.after.as_ref().is_some_and(repeats)
+        })
+        .collect();
+    // The likeliest causes come first.
+    changes.sort_by_key(|change| {
+        (
+            change.section != Section::Checkout,
+            matches!(change.section, Section::Package | Section::Module),
+        )
+    });
+    let named: Vec<_> = changes.iter().take(CHANGES_NAMED).map(ToString::to_string).collect();
+    match changes.len() - named.len() {
+        _ if named.is_empty() => {
+            format!("nothing that fabprov records has changed since run {}", earlier.id)
+        }
+        0 => format!("changed since: {}", named.join(", ")),
+        more => format!(
+            "changed since: {}, and {more} more (`fabprov diff {} {}`)",
+            named.join(", "),
+            earlier.id,
+            run.id
+        ),
+    }
+}

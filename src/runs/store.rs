@@ -1,0 +1,170 @@
+//! `.fabprov/` beside the inventory: a numbered folder for each run, and the baseline.
+
+use std::fs::{self, File};
+use std::io::ErrorKind;
+use std::path::{Path, PathBuf};
+use std::time::{Instant, SystemTime};
+
+use serde::de::DeserializeOwned;
+use serde::{Deserialize, Serialize};
+
+use super::{Baseline, Command, Ending, Run};
+use crate::error::{Context, Error, Result};
+use crate::secrets;
+use crate::system::files::{self, Attributes, IoContext};
+use crate::system::text::is_plain_name;
+
+const FORMAT: u32 = 1;
+const RECORD: &str = "run.json";
+/// The run's progress lines. Its controller keeps it locked, which tells a live run from a dead one.
+const PROGRESS: &str = "progress.log";
+
+#[derive(Clone)]
+pub struct Store(PathBuf);
+
+/// A run that is under way.
+pub struct Recorder {
+    pub run: Run,
+    folder: PathBuf,
+    began: Instant,
+    progress: File,
+}
+
+fn write(path: &Path, body: &impl Serialize) -> Result<()> {
+    #[derive(Serialize)]
+    struct Versioned<T> {
+        format: u32,
+        #[serde(flatten)]
+        body: T,
+    }
+    let json = secrets::to_masked_json(&Versioned { format: FORMAT, body }, false)
+        .context("encoding a record")?;
+    files::replace(path, json.as_bytes(), &Attributes::default())
+}
+
+fn read<T: DeserializeOwned>(path: &Path) -> Result<T> {
+    #[derive(Deserialize)]
+    struct Header {
+        format: u32,
+    }
+    let json = fs::read(path).at("read", path)?;
+    let damaged = || format!("{} is damaged", path.display());
+    let Header { format } = serde_json::from_slice(&json).with_context(damaged)?;
+    if format > FORMAT {
+        return Err(Error::new(format!(
+            "{} has format {format}; this release reads format {FORMAT}",
+            path.display()
+        ))
+        .hint("upgrade fabprov"));
+    }
+    serde_json::from_slice(&json).with_context(damaged)
+}
+
+impl Store {
+    pub fn beside(inventory: &Path) -> Self {
+        Self(files::parent_of(inventory).join(".fabprov"))
+    }
+
+    pub fn folder_of(&self, id: u32) -> PathBuf {
+        self.0.join("runs").join(format!("{id:04}"))
+    }
+
+    /// The oldest first.
+    pub fn ids(&self) -> Vec<u32> {
+        let mut ids: Vec<_> = files::list(self.0.join("runs"))
+            .iter()
+            .filter_map(|folder| files::name_of(folder).parse().ok())
+            .collect();
+        ids.sort_unstable();
+        ids
+    }
+
+    pub fn load(&self, id: u32) -> Result<Run> {
+        let folder = self.folder_of(id);
+        if !folder.is_dir() {
+            return Err(Error::new(format!("there is no run {id} in {}", self.0.display()))
+                .hint("`fabprov runs` lists them"));
+        }
+        let is_live =
+            File::open(folder.join(PROGRESS)).is_ok_and(|log| log.try_lock_shared().is_err());
+        let mut run: Run = read(&folder.join(RECORD))?;
+        if run.ending == Ending::Running && !is_live {
+            run.ending = Ending::Interrupted;
+        }
+        Ok(Run { id, ..run })
+    }
+
+    /// The last `count` runs that can be read and got as far as a result, the oldest first.
+    pub fn latest(&self, count: usize) -> Result<Vec<Run>> {
+        let readable = self.ids().into_iter().rev().filter_map(|id| self.load(id).ok());
+        let mut runs: Vec<_> = readable.filter(|run| run.exit_code.is_some()).take(count).collect();
+        runs.reverse();
+        match runs.len() == count {
+            true => Ok(runs),
+            false => Err(Error::new(format!(
+                "{} holds {} finished runs, and this needs {count}",
+                self.0.display(),
+                runs.len()
+            ))
+            .hint("`apply` and `validate` store one each; --inventory says where to look")),
+        }
+    }
+
+    pub fn begin(&self, command: Command) -> Result<Recorder> {
+        let mut id = self.ids().last().map_or(1, |last| last.saturating_add(1));
+        files::create_parents(&self.folder_of(id))?;
+        // Another controller may have taken the number.
+        let folder = loop {
+            let folder = self.folder_of(id);
+            match fs::create_dir(&folder) {
+                Err(error) if error.kind() == ErrorKind::AlreadyExists && id < u32::MAX => id += 1,
+                made => break made.at("create", &folder).map(|()| folder)?,
+            }
+        };
+        let progress = File::create(folder.join(PROGRESS)).at("write in", &folder)?;
+        let _ = progress.lock();
+        let started = humantime::format_rfc3339_seconds(SystemTime::now()).to_string();
+        let run = Run {
+            id,
+            command,
+            started,
+            version: env!("CARGO_PKG_VERSION").into(),
+            ..Run::default()
+        };
+        write(&folder.join(RECORD), &run)?;
+        Ok(Recorder { run, folder, began: Instant::now(), progress })
+    }
+
+    pub fn baseline(&self) -> Result<Baseline> {
+        let path = self.0.join("baseline.json");
+        if path.exists() { read(&path) } else { Ok(Baseline::default()) }
+    }
+
+    pub fn save_baseline(&self, baseline: &Baseline) -> Result<()> {
+        write(&self.0.join("baseline.json"), baseline)
+    }
+}
+
+impl Recorder {
+    pub fn progress_log(&self) -> Option<File> {
+        self.progress.try_clone().ok()
+    }
+
+    /// Stores the run as it stands.
+    pub fn save(&self, run: &mut Run) -> Result<()> {
+        run.seconds = self.began.elapsed().as_secs_f64();
+        write(&self.folder.join(RECORD), run)?;
+        for (number, log) in
+            run.validation.iter().flat_map(|validation| &validation.logs).enumerate()
+        {
+            let name = if is_plain_name(&log.name, "-_.+") {
+                log.name.clone()
+            } else {
+                number.to_string()
+            };
+            let path = self.folder.join("logs").join(name + ".log");
+            files::replace(&path, secrets::mask(&log.text).as_bytes(), &Attributes::default())?;
+        }
+        Ok(())
+    }
+}
