@@ -1,0 +1,7 @@
+//! The data folders are embedded in the binaries, and cargo can't see that by itself.
+
+fn main() {
+    for folder in ["playbooks", "profiles"] {
+        println!("cargo::rerun-if-changed={folder}");
+    }
+}
