@@ -1,17 +1,29 @@
 //! The command line: one file for each command.
 
+mod apply;
+mod diff;
 mod explain;
+mod facts;
+mod graph;
+mod init;
+mod plan;
+mod playbook;
+mod recording;
+mod runs;
+mod suites;
+mod validate;
 
-use std::io::Write;
+use std::io::{IsTerminal, Write};
 use std::path::PathBuf;
 use std::process::ExitCode;
 
-use clap::{Args, Parser, Subcommand};
+use clap::{Args, CommandFactory, Parser, Subcommand};
 use console::style;
 use serde::Serialize;
 
 use crate::config::{Project, Selection};
 use crate::error::{Error, Result};
+use crate::runs::{HostReport, Status, Store};
 use crate::ui;
 use crate::validate::Verdict;
 
@@ -35,8 +47,28 @@ struct Cli {
 
 #[derive(Subcommand)]
 enum Command {
+    /// Write inventory.toml
+    Init(init::Init),
+    /// Show what `apply` would change
+    Plan(plan::Plan),
+    /// Converge the hosts, run their suites, and show what changed
+    Apply(apply::Apply),
+    /// Run suites only
+    Validate(validate::Validate),
     /// Judge a saved nccl-tests or DeepEP log
     Explain(explain::Explain),
+    /// List the stored runs
+    Runs(runs::Runs),
+    /// Compare two runs, two logs or two hosts
+    Diff(diff::Diff),
+    /// Show what templates see as `facts`
+    Facts(facts::Facts),
+    /// Print the task graph as DOT
+    Graph(graph::Graph),
+    /// List the bundled playbooks, or copy one out for editing
+    Playbook(playbook::Playbook),
+    /// Print completions for a shell
+    Completions { shell: clap_complete::Shell },
 }
 
 /// In order of precedence: when several apply, the greatest is the exit status.
@@ -60,6 +92,16 @@ impl From<Verdict> for Exit {
 }
 
 impl Exit {
+    /// What the hosts' tasks come to, whatever they would change.
+    fn of_hosts(hosts: &[HostReport]) -> Self {
+        let of_host = |host: &HostReport| match host.count(Status::Held) {
+            _ if host.has_failed() => Self::Failed,
+            0 => Self::Done,
+            _ => Self::Incomplete,
+        };
+        hosts.iter().map(of_host).max().unwrap_or(Self::Done)
+    }
+
     fn code(self) -> u8 {
         match self {
             Self::Done => 0,
@@ -95,9 +137,58 @@ impl Hosts {
     }
 }
 
+/// What every command that reads stored runs takes.
+#[derive(Args)]
+struct Stored {
+    /// The inventory beside which the runs are stored
+    #[arg(long, default_value = "inventory.toml", value_name = "FILE")]
+    inventory: PathBuf,
+}
+
+impl Stored {
+    fn store(&self) -> Store {
+        Store::beside(&self.inventory)
+    }
+}
+
+/// For the commands that do nothing without hosts.
+fn require_hosts(project: &Project) -> Result<()> {
+    match project.hosts.is_empty() {
+        true => Err(Error::new("the inventory lists no hosts")
+            .hint("a scheduler's nodes can only be validated")),
+        false => Ok(()),
+    }
+}
+
 /// A closed pipe is the reader's choice, and must not change the exit status.
 fn print(text: &str) {
-    let _ = std::io::stdout().write_all(text.as_bytes());
+    let text = crate::secrets::mask(text);
+    let _ = ui::progress::paused(|| std::io::stdout().write_all(text.as_bytes()));
+}
+
+/// For what the operator should see although it is no result.
+fn tell(text: &str) {
+    let _ = ui::progress::paused(|| std::io::stderr().write_all(text.as_bytes()));
+}
+
+fn print_completions(shell: clap_complete::Shell) -> Exit {
+    let mut script = Vec::new();
+    clap_complete::generate(shell, &mut Cli::command(), "fabprov", &mut script);
+    print(&String::from_utf8_lossy(&script));
+    Exit::Done
+}
+
+fn sudo_password() -> Option<String> {
+    std::env::var("FABPROV_SUDO_PASSWORD").ok().or_else(|| {
+        let terminal = Some(console::Term::stderr())
+            .filter(|terminal| terminal.is_term() && std::io::stdin().is_terminal())?;
+        ui::progress::paused(|| {
+            terminal
+                .write_str("sudo password for the hosts: ")
+                .and_then(|()| terminal.read_secure_line())
+        })
+        .ok()
+    })
 }
 
 /// `body` must serialize as an object.
@@ -110,12 +201,13 @@ fn print_json(body: impl Serialize, exit: Exit) {
         body: T,
     }
     let document = Document { format: JSON_FORMAT, exit_code: exit.code(), body };
-    print(&(serde_json::to_string_pretty(&document).expect("every key is a string") + "\n"));
+    let json = crate::secrets::to_masked_json(&document, true).expect("every key is a string");
+    let _ = ui::progress::paused(|| writeln!(std::io::stdout(), "{json}"));
 }
 
 /// A command returns an error only before it has changed any host, so every error is bad input.
 fn refuse(error: &Error, json: bool) -> Exit {
-    eprint!("{} {}", style("error:").for_stderr().red().bold(), ui::text::error(error));
+    tell(&format!("{} {}", style("error:").for_stderr().red().bold(), ui::text::error(error)));
     if json {
         print_json(std::collections::BTreeMap::from([("error", error)]), Exit::BadInput);
     }
@@ -130,7 +222,17 @@ pub async fn main() -> ExitCode {
     let _ = nix::sys::resource::getrlimit(files)
         .and_then(|(_, most)| nix::sys::resource::setrlimit(files, most.min(1 << 16), most));
     let result = match command {
+        Command::Init(command) => command.run(json),
+        Command::Plan(command) => command.run(json).await,
+        Command::Apply(command) => command.run(json).await,
+        Command::Validate(command) => command.run(json).await,
         Command::Explain(command) => command.run(json),
+        Command::Runs(command) => command.run(json),
+        Command::Diff(command) => command.run(json),
+        Command::Facts(command) => command.run(json).await,
+        Command::Graph(command) => command.run(),
+        Command::Playbook(command) => command.run(),
+        Command::Completions { shell } => Ok(print_completions(shell)),
     };
     result.unwrap_or_else(|error| refuse(&error, json)).code().into()
 }

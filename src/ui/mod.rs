@@ -1,5 +1,7 @@
 //! What the operator sees. Results go to stdout; progress and errors go to stderr.
 
+pub mod comparison;
 pub mod findings;
 pub mod progress;
+pub mod tasks;
 pub mod text;

@@ -1,149 +1,188 @@
 //! Draws events on stderr: live lines on a terminal, plain ones in a pipe.
 
 use std::collections::BTreeMap;
+use std::fs::File;
 use std::io::Write;
 use std::time::{Duration, Instant};
 
+use console::{Term, truncate_str};
 use indicatif::{ProgressBar, ProgressStyle};
+use parking_lot::Mutex;
 use tokio::sync::mpsc::UnboundedReceiver;
-use tokio::task::JoinHandle;
 
 use super::text::{host_list, printable};
 use crate::events::{Event, EventKind, Events};
 
-const TICK: Duration = Duration::from_millis(100);
+const TICK: Duration = Duration::from_millis(200);
 const MAX_LIVE_LINES: usize = 12;
 /// A step that is over sooner never needs to say that it began.
 const ANNOUNCE_AFTER: Duration = Duration::from_secs(1);
 /// How often a pipe hears from a long step.
 const REPEAT_AFTER: Duration = Duration::from_secs(20);
 
-/// Runs `work` with somewhere to send its events, and clears the live lines afterwards.
-pub async fn showing<T>(work: impl AsyncFnOnce(&Events) -> T) -> T {
+/// There is one terminal, so there is one display.
+static DISPLAY: Mutex<Option<Display>> = Mutex::new(None);
+
+pub fn start() -> Events {
     let (events, receiver) = Events::channel();
-    let drawing: JoinHandle<()> = tokio::spawn(draw(receiver));
-    let result = work(&events).await;
-    drop(events);
-    let _ = tokio::time::timeout(Duration::from_secs(1), drawing).await;
-    result
+    *DISPLAY.lock() = Some(Display {
+        receiver,
+        is_live: Term::stderr().is_term(),
+        bar: None,
+        running: BTreeMap::new(),
+        log: None,
+    });
+    std::thread::spawn(|| {
+        loop {
+            std::thread::sleep(TICK);
+            if let Some(display) = &mut *DISPLAY.lock() {
+                display.take_events();
+                display.refresh();
+            }
+        }
+    });
+    events
+}
+
+/// The lines that stay also go to this file.
+pub fn also_write_to(log: Option<File>) {
+    if let Some(display) = &mut *DISPLAY.lock() {
+        display.log = log;
+    }
+}
+
+/// Prints what is due, and keeps the live lines out of the way while `work` uses the terminal.
+pub fn paused<T>(work: impl FnOnce() -> T) -> T {
+    let mut display = DISPLAY.lock();
+    if let Some(display) = &mut *display {
+        display.take_events();
+        display.bar.take().iter().for_each(ProgressBar::finish_and_clear);
+    }
+    work()
 }
 
 struct Running {
     began: Instant,
     line: String,
-    /// When to print `line` in a pipe, unless it has been.
+    /// When a pipe should get `line`, unless it has had it.
     due: Instant,
     printed: bool,
 }
 
 struct Display {
-    /// `None` in a pipe.
-    live: Option<ProgressBar>,
+    receiver: UnboundedReceiver<Event>,
+    is_live: bool,
+    bar: Option<ProgressBar>,
     /// By activity, then host.
     running: BTreeMap<(String, String), Running>,
+    log: Option<File>,
 }
 
-async fn draw(mut events: UnboundedReceiver<Event>) {
-    let live = console::Term::stderr().is_term().then(|| {
-        ProgressBar::no_length()
-            .with_style(ProgressStyle::with_template("{msg}").expect("the template is fixed"))
-    });
-    let mut display = Display { live, running: BTreeMap::new() };
-    let mut ticks = tokio::time::interval(TICK);
-    loop {
-        tokio::select! {
-            event = events.recv() => match event {
-                Some(event) => display.take(event),
-                None => break,
-            },
-            _ = ticks.tick() => display.refresh(),
+/// Hosts with the same thing to say at the same time share a line.
+#[derive(Default)]
+struct Lines(Vec<(String, Vec<String>)>);
+
+impl Lines {
+    fn add(&mut self, host: String, text: String) {
+        match self.0.iter_mut().find(|(known, _)| *known == text) {
+            Some((_, hosts)) => hosts.push(host),
+            None => self.0.push((text, vec![host])),
         }
     }
-    display.live.iter().for_each(ProgressBar::finish_and_clear);
-}
-
-fn print(line: &str) {
-    let _ = writeln!(std::io::stderr(), "{line}");
 }
 
 fn elapsed(since: Instant) -> humantime::FormattedDuration {
     humantime::format_duration(Duration::from_secs(since.elapsed().as_secs()))
 }
 
+fn first_line(text: &str) -> String {
+    printable(text).lines().next().unwrap_or_default().replace('\t', " ")
+}
+
 impl Display {
-    fn take(&mut self, Event { host, activity, kind }: Event) {
-        let first_line = |text: &str| printable(text).lines().next().unwrap_or_default().to_owned();
-        let key = (activity, host);
-        let now = Instant::now();
-        match kind {
-            EventKind::Started(text) => {
-                let began = self.running.get(&key).map_or(now, |running| running.began);
-                self.running.insert(
-                    key,
-                    Running {
-                        began,
-                        line: first_line(&text),
-                        due: now + ANNOUNCE_AFTER,
-                        printed: false,
-                    },
-                );
-            }
-            EventKind::Line(text) => {
-                let fresh = Running {
-                    began: now,
-                    line: String::new(),
-                    due: now + ANNOUNCE_AFTER,
-                    printed: false,
-                };
-                let running = self.running.entry(key).or_insert(fresh);
-                (running.line, running.printed) = (first_line(&text), false);
-            }
-            EventKind::Ended(text) => {
-                let long = self
-                    .running
-                    .remove(&key)
-                    .filter(|running| running.began.elapsed() > ANNOUNCE_AFTER);
-                let Some(text) = text else { return };
-                let took = long
-                    .map(|running| format!(" ({})", elapsed(running.began)))
-                    .unwrap_or_default();
-                let line = format!("{} {}: {}{took}", key.1, key.0, first_line(&text));
-                match &self.live {
-                    Some(bar) => bar.println(line),
-                    None => print(&line),
-                }
+    fn print(&mut self, lines: Lines) {
+        for (text, mut hosts) in lines.0 {
+            hosts.sort_by(|a, b| (a.len(), a).cmp(&(b.len(), b)));
+            let line = format!("{} {text}", host_list(&hosts));
+            let _ = self.log.as_mut().map(|log| writeln!(log, "{line}"));
+            match &self.bar {
+                Some(bar) => bar.println(line),
+                None => drop(writeln!(std::io::stderr(), "{line}")),
             }
         }
     }
 
-    fn refresh(&mut self) {
-        let Some(bar) = &self.live else {
-            let now = Instant::now();
-            for ((activity, host), running) in self
-                .running
-                .iter_mut()
-                .filter(|(_, running)| !running.printed && running.due <= now)
-            {
-                print(&format!("{host} {activity}: {} ...", running.line));
-                (running.due, running.printed) = (now + REPEAT_AFTER, true);
+    fn take_events(&mut self) {
+        let mut lines = Lines::default();
+        while let Ok(Event { host, activity, kind }) = self.receiver.try_recv() {
+            let (key, now) = ((activity, host), Instant::now());
+            let fresh = Running {
+                began: now,
+                line: String::new(),
+                due: now + ANNOUNCE_AFTER,
+                printed: false,
+            };
+            match kind {
+                EventKind::Started(text) => {
+                    let began = self.running.get(&key).map_or(now, |running| running.began);
+                    self.running.insert(key, Running { began, line: first_line(&text), ..fresh });
+                }
+                EventKind::Line(text) => {
+                    let running = self.running.entry(key).or_insert(fresh);
+                    (running.line, running.printed) = (first_line(&text), false);
+                }
+                EventKind::Ended(text) => {
+                    let long = self
+                        .running
+                        .remove(&key)
+                        .filter(|running| running.began.elapsed() > ANNOUNCE_AFTER);
+                    let took = long
+                        .map(|running| format!(" ({})", elapsed(running.began)))
+                        .unwrap_or_default();
+                    if let Some(text) = text {
+                        lines.add(key.1, format!("{}: {}{took}", key.0, first_line(&text)));
+                    }
+                }
             }
-            return;
-        };
+        }
+        self.print(lines);
+    }
+
+    fn refresh(&mut self) {
+        if self.is_live {
+            return self.draw();
+        }
+        let (now, mut lines) = (Instant::now(), Lines::default());
+        for ((activity, host), running) in
+            self.running.iter_mut().filter(|(_, running)| !running.printed && running.due <= now)
+        {
+            lines.add(host.clone(), format!("{activity}: {} ...", running.line));
+            (running.due, running.printed) = (now + REPEAT_AFTER, true);
+        }
+        self.print(lines);
+    }
+
+    fn draw(&mut self) {
+        if self.running.is_empty() {
+            return self.bar.take().iter().for_each(ProgressBar::finish_and_clear);
+        }
+        let width = usize::from(Term::stderr().size().1).saturating_sub(1).max(2);
         let all: Vec<_> = self.running.iter().collect();
         // With many hosts, each activity gets one line, from the host that has been at it longest.
         let share_a_line = all.len() > MAX_LIVE_LINES;
         let lines = all.chunk_by(|a, b| share_a_line && a.0.0 == b.0.0).filter_map(|group| {
-            let ((activity, _), oldest) = group.iter().min_by_key(|(_, running)| running.began)?;
-            let hosts = host_list(&group.iter().map(|((_, host), _)| host).collect::<Vec<_>>());
-            let line = format!(
-                "  {} {activity} [{}] {}",
-                console::truncate_str(&hosts, 30, "…"),
-                elapsed(oldest.began),
-                oldest.line.replace('\t', " ")
-            );
-            let width = usize::from(console::Term::stderr().size().1).saturating_sub(1).max(2);
-            Some(console::truncate_str(&line, width, "…").into_owned())
+            let ((activity, host), oldest) =
+                group.iter().min_by_key(|(_, running)| running.began)?;
+            let hosts = if group.len() == 1 {
+                host.clone()
+            } else {
+                format!("{host} and {} more", group.len() - 1)
+            };
+            let line = format!("  {hosts} {activity} [{}] {}", elapsed(oldest.began), oldest.line);
+            Some(truncate_str(&line, width, "…").into_owned())
         });
+        let style = || ProgressStyle::with_template("{msg}").expect("the template is fixed");
+        let bar = self.bar.get_or_insert_with(|| ProgressBar::no_length().with_style(style()));
         bar.set_message(lines.take(MAX_LIVE_LINES).collect::<Vec<_>>().join("\n"));
     }
 }

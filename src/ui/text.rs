@@ -1,15 +1,17 @@
 //! Small pieces of terminal output.
 
+use std::collections::BTreeMap;
 use std::fmt::Write;
 
 use console::style;
 
+pub use crate::config::host_list;
 use crate::error::Error;
 
 /// Text from a host or a file, with nothing left in it that a terminal would act on.
 pub fn printable(text: &str) -> String {
     let harmless = |c: char| if c.is_control() && c != '\n' && c != '\t' { '\u{fffd}' } else { c };
-    console::strip_ansi_codes(text)
+    console::strip_ansi_codes(&crate::secrets::mask(text))
         .replace("\r\n", "\n")
         .replace('\r', "\n")
         .chars()
@@ -28,39 +30,30 @@ pub fn count(number: usize, noun: &str) -> String {
     format!("{number} {noun}{}", if number == 1 { "" } else { "s" })
 }
 
-/// Names with runs folded into ranges, in the form that `--limit` takes: `gpu[01-03,07],login`.
-pub fn host_list<S: AsRef<str>>(names: &[S]) -> String {
-    let mut families: Vec<(&str, &str, Vec<&str>)> = Vec::new();
-    for name in names.iter().map(AsRef::as_ref) {
-        let end = name.rfind(|c: char| c.is_ascii_digit()).map_or(0, |digit| digit + 1);
-        let stem = name[..end].trim_end_matches(|c: char| c.is_ascii_digit());
-        let (number, suffix) = (&name[stem.len()..end], &name[end..]);
-        match families
-            .iter_mut()
-            .find(|family| !number.is_empty() && (family.0, family.1) == (stem, suffix))
-        {
-            Some(family) => family.2.push(number),
-            None => families.push((stem, suffix, vec![number])),
+/// Each distinct item once, under the hosts that have it. Both keep the order in which they came.
+pub fn by_hosts<'a, T: Ord>(
+    items: impl IntoIterator<Item = (&'a str, T)>,
+) -> Vec<(Vec<&'a str>, Vec<T>)> {
+    let mut hosts_of = BTreeMap::<T, (usize, Vec<&str>)>::new();
+    for (host, item) in items {
+        let place = hosts_of.len();
+        hosts_of.entry(item).or_insert((place, Vec::new())).1.push(host);
+    }
+    let mut items: Vec<_> = hosts_of.into_iter().collect();
+    items.sort_by_key(|(_, (place, _))| *place);
+    let mut groups: Vec<(Vec<&str>, Vec<T>)> = Vec::new();
+    for (item, (_, hosts)) in items {
+        match groups.iter_mut().find(|(known, _)| *known == hosts) {
+            Some((_, items)) => items.push(item),
+            None => groups.push((hosts, vec![item])),
         }
     }
-    let follows = |a: &&str, b: &&str| {
-        a.parse::<u128>()
-            .is_ok_and(|number| format!("{:01$}", number.saturating_add(1), a.len()) == *b)
-    };
-    let fold = |(stem, suffix, numbers): &(&str, &str, Vec<&str>)| match &numbers[..] {
-        [only] => format!("{stem}{only}{suffix}"),
-        _ => {
-            let runs = numbers.chunk_by(follows).map(|run| {
-                if run.len() == 1 {
-                    run[0].into()
-                } else {
-                    format!("{}-{}", run[0], run[run.len() - 1])
-                }
-            });
-            format!("{stem}[{}]{suffix}", runs.collect::<Vec<String>>().join(","))
-        }
-    };
-    families.iter().map(fold).collect::<Vec<_>>().join(",")
+    groups
+}
+
+pub fn heading(hosts: &[&str]) -> String {
+    let many = if hosts.len() > 2 { format!(" ({} hosts)", hosts.len()) } else { String::new() };
+    format!("{}{many}\n", style(printable(&host_list(hosts))).bold())
 }
 
 /// The cause, the place, the program's output, and last what to try.
@@ -88,13 +81,6 @@ pub fn error(error: &Error) -> String {
 #[cfg(test)]
 mod tests {
     use super::*;
-
-    #[test]
-    fn runs_of_hosts_fold() {
-        let names =
-            ["gpu08", "gpu09", "gpu10", "gpu12", "login", "n9.example", "n10.example", "x1"];
-        assert_eq!(host_list(&names), "gpu[08-10,12],login,n[9-10].example,x1");
-    }
 
     #[test]
     fn a_host_cannot_drive_the_terminal() {

@@ -79,6 +79,25 @@ impl Host {
         }
     }
 
+    /// Waits until a root script succeeds.
+    #[track_caller]
+    pub fn wait_until(&self, script: &str) {
+        let started = Instant::now();
+        while !self.try_sh(script).status.success() {
+            assert!(
+                started.elapsed() < Duration::from_secs(120),
+                "on {}, never: {script}",
+                self.name
+            );
+            std::thread::sleep(Duration::from_millis(50));
+        }
+    }
+
+    /// Ends the login user's SSH connections, as a reset from the network would.
+    pub fn drop_connections(&self) {
+        self.sh("for id in $(pgrep -f '^sshd: cloud'); do kill -KILL $id || true; done");
+    }
+
     #[track_caller]
     pub fn reboot(&self) {
         let boots = self.boots();

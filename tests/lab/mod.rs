@@ -7,6 +7,7 @@
 
 mod controller;
 mod host;
+mod playbooks;
 mod script;
 mod sources;
 

@@ -1,0 +1,127 @@
+//! `fabprov apply`
+
+use std::collections::BTreeSet;
+use std::io::IsTerminal;
+
+use clap::Args;
+
+use super::recording::Recording;
+use super::suites::SuiteOptions;
+use super::{Exit, Hosts, plan, print, require_hosts, sudo_password, tell};
+use crate::engine::{Fleet, Permissions};
+use crate::error::Result;
+use crate::runs::{Command, HostReport, Status, Store};
+use crate::validate::{self, Code, Finding, Subject};
+use crate::{interrupt, ui};
+
+#[derive(Args)]
+pub struct Apply {
+    #[command(flatten)]
+    hosts: Hosts,
+
+    /// Do not show the plan and ask first
+    #[arg(long, short)]
+    yes: bool,
+
+    /// Skip the suites
+    #[arg(long)]
+    no_validate: bool,
+
+    /// Do all but reboot, and leave the reboot owed
+    #[arg(long)]
+    no_reboot: bool,
+
+    /// Disrupt and load hosts that are busy
+    #[arg(long)]
+    force: bool,
+
+    /// Also reboot the machine that fabprov runs on
+    #[arg(long)]
+    reboot_controller: bool,
+
+    #[command(flatten)]
+    suites: SuiteOptions,
+}
+
+/// The reboots that the plan showed, if the operator agrees to it.
+async fn ask(planned: &[HostReport], json: bool) -> Option<BTreeSet<(String, String)>> {
+    let text = ui::tasks::plan(planned);
+    if json {
+        tell(&text)
+    } else {
+        print(&text)
+    }
+    if plan::has_changes(planned) {
+        tell("\nApply this? [y/N] ");
+        // Not on the runtime's threads, which have to keep the connections alive meanwhile.
+        let answer =
+            tokio::task::spawn_blocking(|| std::io::stdin().lines().next()).await.ok()??.ok()?;
+        ["y", "yes"].contains(&answer.trim().to_lowercase().as_str()).then_some(())?;
+    }
+    let reboots = planned.iter().flat_map(|host| {
+        let reboots =
+            host.tasks.iter().filter(|task| task.is_reboot() && task.outcome.status.is_pending());
+        reboots.map(|task| (host.name.clone(), task.name.clone()))
+    });
+    Some(reboots.collect())
+}
+
+impl Apply {
+    pub(super) async fn run(self, json: bool) -> Result<Exit> {
+        let project = self.hosts.load()?;
+        require_hosts(&project)?;
+        let suites = self.suites.load(Some(&project))?;
+        let events = ui::progress::start();
+        let fleet = Fleet::new(&project, &suites.settings, events.clone(), sudo_password).await?;
+        let Self { force, no_reboot, reboot_controller, .. } = self;
+        let mut permissions =
+            Permissions { force, no_reboot, reboot_controller, approved_reboots: None };
+        if !self.yes && std::io::stdin().is_terminal() {
+            let planned = fleet.plan().await;
+            permissions.approved_reboots = ask(&planned, json).await;
+            if permissions.approved_reboots.is_none() {
+                fleet.close().await;
+                tell("Nothing was changed.\n");
+                let exit = Exit::of_hosts(&planned).max(Exit::Incomplete);
+                if json {
+                    plan::print_as_json(&planned, exit);
+                }
+                return Ok(exit);
+            }
+        }
+
+        let mut recording = Recording::begin(Store::beside(&self.hosts.inventory), Command::Apply);
+        recording.run.hosts = fleet.apply(&permissions).await;
+        let mut validation = None;
+        if !self.no_validate && !suites.declared.is_empty() && !interrupt::is_requested() {
+            // Suites can be long, and what was changed must not be lost with them.
+            recording.run.states = fleet.states();
+            recording.save();
+            let unfit = recording
+                .run
+                .hosts
+                .iter()
+                .filter(|host| host.has_failed() || host.count(Status::Held) > 0);
+            let unfit: BTreeSet<_> = unfit.map(|host| host.name.as_str()).collect();
+            let mut targets = fleet.targets();
+            targets.retain(|target| !unfit.contains(target.name.as_str()));
+            let mut found =
+                validate::run(&targets, &suites.declared, &suites.settings, force, &events).await;
+            let is_left_out =
+                |host: &&HostReport| targets.iter().all(|target| target.name != host.name);
+            for host in recording.run.hosts.iter().filter(is_left_out) {
+                found.add(Finding::new(
+                    Code::NOT_CONVERGED,
+                    Subject::host(&host.name),
+                    "no suite ran on it",
+                ));
+            }
+            validation = Some(found);
+        }
+        recording.run.states = fleet.close().await;
+        if let Some(validation) = validation {
+            recording.judge(validation, suites.baseline, self.suites.accept);
+        }
+        Ok(recording.finish(json))
+    }
+}

@@ -1,0 +1,67 @@
+//! `fabprov init`
+
+use std::fs::File;
+use std::io::{ErrorKind, Write};
+use std::path::{Path, PathBuf};
+
+use clap::Args;
+use serde::Serialize;
+
+use super::{Exit, print, print_json, tell};
+use crate::config::import::Draft;
+use crate::error::{Error, Result};
+use crate::system::files::IoContext;
+use crate::ui::text::{count, printable};
+
+const INVENTORY: &str = "inventory.toml";
+
+#[derive(Args)]
+pub struct Init {
+    /// Import an Ansible inventory (INI or YAML) or an MPI hostfile
+    #[arg(long, value_name = "FILE")]
+    from: Option<PathBuf>,
+
+    /// As in node1, ubuntu@192.0.2.1:2222 or 'gpu[01-16]'
+    #[arg(value_name = "HOST")]
+    hosts: Vec<String>,
+}
+
+pub fn write_new(path: &Path, text: &str) -> Result<()> {
+    match File::create_new(path) {
+        Err(error) if error.kind() == ErrorKind::AlreadyExists => {
+            Err(Error::new(format!("{} exists already", path.display()))
+                .hint("edit it, or move it away: it is never overwritten"))
+        }
+        file => file.and_then(|mut file| file.write_all(text.as_bytes())).at("write", path),
+    }
+}
+
+impl Init {
+    pub(super) fn run(self, json: bool) -> Result<Exit> {
+        #[derive(Serialize)]
+        struct Body {
+            path: &'static str,
+            hosts: usize,
+            left_out: Vec<String>,
+        }
+        let mut draft = self.from.as_deref().map(Draft::import).transpose()?.unwrap_or_default();
+        self.hosts.iter().try_for_each(|host| draft.add_login(host))?;
+        let written = draft.write()?;
+        write_new(Path::new(INVENTORY), &written.text)?;
+        if json {
+            print_json(
+                Body { path: INVENTORY, hosts: written.hosts, left_out: written.left_out },
+                Exit::Done,
+            );
+            return Ok(Exit::Done);
+        }
+        written.left_out.iter().for_each(|what| tell(&format!("left out: {}\n", printable(what))));
+        print(&match written.hosts {
+            0 => format!("Wrote {INVENTORY}. Put your hosts in it, then run `fabprov plan`.\n"),
+            hosts => {
+                format!("Wrote {INVENTORY} with {}. Next: `fabprov plan`.\n", count(hosts, "host"))
+            }
+        });
+        Ok(Exit::Done)
+    }
+}

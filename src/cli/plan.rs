@@ -1,0 +1,59 @@
+//! `fabprov plan`
+
+use clap::Args;
+use serde::Serialize;
+
+use super::suites::SuiteOptions;
+use super::{Exit, Hosts, print, print_json, require_hosts, sudo_password};
+use crate::engine::Fleet;
+use crate::error::Result;
+use crate::runs::{HostReport, Status};
+use crate::ui;
+
+#[derive(Args)]
+pub struct Plan {
+    #[command(flatten)]
+    hosts: Hosts,
+
+    /// Exit with 3 if anything would or might change
+    #[arg(long)]
+    check: bool,
+}
+
+pub fn has_changes(hosts: &[HostReport]) -> bool {
+    hosts.iter().flat_map(|host| &host.tasks).any(|task| task.outcome.status.is_pending())
+}
+
+pub fn print_as_json(hosts: &[HostReport], exit: Exit) {
+    #[derive(Serialize)]
+    struct Body<'a> {
+        changes: bool,
+        will_reboot: Vec<&'a str>,
+        may_reboot: Vec<&'a str>,
+        hosts: &'a [HostReport],
+    }
+    let [will_reboot, may_reboot] = [Status::WouldChange, Status::KnownAfter].map(|status| {
+        hosts.iter().filter(|host| host.has_reboot(status)).map(|host| host.name.as_str()).collect()
+    });
+    print_json(Body { changes: has_changes(hosts), will_reboot, may_reboot, hosts }, exit);
+}
+
+impl Plan {
+    pub(super) async fn run(self, json: bool) -> Result<Exit> {
+        let project = self.hosts.load()?;
+        require_hosts(&project)?;
+        let suites = SuiteOptions::default().load(Some(&project))?;
+        let fleet =
+            Fleet::new(&project, &suites.settings, ui::progress::start(), sudo_password).await?;
+        let hosts = fleet.plan().await;
+        fleet.close().await;
+        let found = if self.check && has_changes(&hosts) { Exit::ChangesFound } else { Exit::Done };
+        let exit = Exit::of_hosts(&hosts).max(found);
+        if json {
+            print_as_json(&hosts, exit)
+        } else {
+            print(&ui::tasks::plan(&hosts))
+        }
+        Ok(exit)
+    }
+}

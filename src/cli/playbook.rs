@@ -1,0 +1,42 @@
+//! `fabprov playbook`
+
+use std::path::PathBuf;
+
+use clap::Args;
+
+use super::init::write_new;
+use super::{Exit, print};
+use crate::config::{bundled_playbook, bundled_playbooks};
+use crate::error::Result;
+
+#[derive(Args)]
+pub struct Playbook {
+    /// The playbook to copy; with none, they are listed
+    name: Option<String>,
+
+    /// Where to write it [default: NAME.toml]
+    #[arg(long, short, value_name = "FILE", requires = "name")]
+    output: Option<PathBuf>,
+}
+
+impl Playbook {
+    pub(super) fn run(self) -> Result<Exit> {
+        let Some(name) = self.name else {
+            for (name, text) in bundled_playbooks() {
+                print(&format!(
+                    "{name:13}{}\n",
+                    text.lines().next().unwrap_or_default().trim_start_matches("# ")
+                ));
+            }
+            return Ok(Exit::Done);
+        };
+        let text = bundled_playbook(&name)?;
+        let path = self.output.unwrap_or_else(|| format!("{name}.toml").into());
+        write_new(&path, text)?;
+        print(&format!(
+            "Wrote {0}. Name it in the inventory: playbooks = [\"{0}\"]\n",
+            path.display()
+        ));
+        Ok(Exit::Done)
+    }
+}

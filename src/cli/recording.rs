@@ -1,0 +1,156 @@
+//! Stores an `apply` or a `validate`, holds its figures to the baseline, and prints its end.
+
+use serde::Serialize;
+
+use super::{Exit, print, print_json, tell};
+use crate::error::{Error, Result};
+use crate::interrupt;
+use crate::runs::{
+    Baseline, BaselineSettings, Command, Difference, Ending, HostReport, Recorder, Run, Store,
+    TaskReport,
+};
+use crate::ui;
+use crate::validate::{Code, Finding, Subject, Validation};
+
+pub struct Recording {
+    pub run: Run,
+    store: Store,
+    /// A folder that can't be written is no reason to leave a fleet as it is.
+    recorder: Option<Recorder>,
+}
+
+fn warn_unless_ok<T>(result: Result<T>) -> Option<T> {
+    result
+        .inspect_err(|error| {
+            tell(&format!(
+                "warning: this run is not stored: {}",
+                ui::text::error(&Error::new(error))
+            ))
+        })
+        .ok()
+}
+
+impl Recording {
+    pub fn begin(store: Store, command: Command) -> Self {
+        let recorder = warn_unless_ok(store.begin(command));
+        ui::progress::also_write_to(recorder.as_ref().and_then(Recorder::progress_log));
+        interrupt::listen();
+        let run = recorder
+            .as_ref()
+            .map_or(Run { command, ..Run::default() }, |recorder| recorder.run.clone());
+        Self { run, store, recorder }
+    }
+
+    pub fn save(&mut self) {
+        if let Some(recorder) = &self.recorder {
+            warn_unless_ok(recorder.save(&mut self.run));
+        }
+    }
+
+    /// Needs the hosts and their states in `run`. With `accept`, the figures become the baseline.
+    pub fn judge(&mut self, validation: Validation, settings: BaselineSettings, accept: bool) {
+        let has_figures = !validation.measurements.is_empty();
+        self.run.validation = Some(validation);
+        let (mut baseline, findings) = match self.store.baseline() {
+            _ if !has_figures => (None, Vec::new()),
+            stored if accept => (Some(stored.unwrap_or_else(|_| Baseline::default())), Vec::new()),
+            Ok(stored) => {
+                let regressions = stored
+                    .regressions(&self.run, settings.tolerance.0, |id| self.store.load(id).ok());
+                (Some(stored), regressions)
+            }
+            Err(error) => {
+                (None, vec![Finding::new(Code::BASELINE_UNREADABLE, Subject::Fleet, error)])
+            }
+        };
+        self.run.validation = self.run.validation.take().map(|mut validation| {
+            validation.findings.extend(findings);
+            validation.conclude()
+        });
+        let may_learn = self.recorder.is_some() && !interrupt::is_requested();
+        match baseline.take_if(|baseline| may_learn && baseline.learn(&self.run, accept)) {
+            Some(baseline) => drop(warn_unless_ok(self.store.save_baseline(&baseline))),
+            None if accept => {
+                tell("warning: no figure was accepted, as none comes from a host that passed\n")
+            }
+            None => {}
+        }
+    }
+
+    pub fn finish(mut self, json: bool) -> Exit {
+        let verdict =
+            self.run.validation.as_ref().map_or(Exit::Done, |validation| validation.verdict.into());
+        let (ending, unfinished) = match interrupt::is_requested() {
+            true => (Ending::Interrupted, Exit::Incomplete),
+            false => (Ending::Finished, Exit::Done),
+        };
+        let exit = Exit::of_hosts(&self.run.hosts).max(verdict).max(unfinished);
+        (self.run.ending, self.run.exit_code) = (ending, Some(exit.code()));
+        self.save();
+        if json {
+            self.print_json(exit)
+        } else {
+            self.print_text()
+        }
+        exit
+    }
+
+    fn print_text(&self) {
+        let run = &self.run;
+        let mut sections = Vec::new();
+        if run.command == Command::Apply {
+            let changes: Vec<_> =
+                run.hosts.iter().map(|host| (host.name.clone(), run.state_changes(host))).collect();
+            let state =
+                ui::comparison::state(changes.iter().map(|(host, changes)| (host, changes)));
+            sections.extend((!state.is_empty()).then(|| format!("State, before → after\n{state}")));
+        }
+        sections.extend(run.validation.as_ref().map(ui::findings::render));
+        let mut end = ui::tasks::problems(&run.hosts);
+        if run.command == Command::Apply {
+            end += &ui::tasks::summary(&run.hosts);
+        }
+        if self.recorder.is_some() {
+            end += &format!(
+                "Stored as run {} in {}\n",
+                run.id,
+                self.store.folder_of(run.id).display()
+            );
+        }
+        sections.push(end);
+        print(&sections.join("\n"));
+    }
+
+    fn print_json(&self, exit: Exit) {
+        #[derive(Serialize)]
+        struct Host<'a> {
+            name: &'a str,
+            #[serde(skip_serializing_if = "Option::is_none")]
+            error: &'a Option<Error>,
+            tasks: &'a [TaskReport],
+            state_changes: Vec<Difference>,
+        }
+        #[derive(Serialize)]
+        struct Body<'a> {
+            run: Option<u32>,
+            hosts: Vec<Host<'a>>,
+            #[serde(flatten)]
+            validation: &'a Option<Validation>,
+        }
+        let run = &self.run;
+        let hosts = run.hosts.iter().map(|host @ HostReport { name, error, tasks, .. }| Host {
+            name,
+            error,
+            tasks,
+            state_changes: run.state_changes(host),
+        });
+        print_json(
+            Body {
+                run: self.recorder.as_ref().map(|_| run.id),
+                hosts: hosts.collect(),
+                validation: &run.validation,
+            },
+            exit,
+        );
+    }
+}

@@ -1,0 +1,96 @@
+//! `fabprov runs`
+
+use clap::Args;
+use serde::Serialize;
+
+use super::{Exit, Stored, print, print_json};
+use crate::error::{Error, Result};
+use crate::runs::{Command, Ending, Run, Status};
+use crate::ui::text::{count, printable};
+use crate::validate::Verdict;
+
+#[derive(Args)]
+pub struct Runs {
+    #[command(flatten)]
+    stored: Stored,
+}
+
+#[derive(Serialize)]
+#[serde(untagged)]
+enum Row {
+    Read(Summary),
+    Unreadable { id: u32, error: Error },
+}
+
+#[derive(Serialize)]
+struct Summary {
+    id: u32,
+    command: Command,
+    started: String,
+    seconds: f64,
+    ending: Ending,
+    exit_code: Option<u8>,
+    hosts: usize,
+    changed: usize,
+    verdict: Option<Verdict>,
+}
+
+impl Summary {
+    fn of(run: Run) -> Self {
+        let changed = run.hosts.iter().map(|host| host.count(Status::Changed)).sum();
+        let (hosts, verdict) =
+            (run.hosts.len(), run.validation.map(|validation| validation.verdict));
+        let Run { id, command, started, seconds, ending, exit_code, .. } = run;
+        Self { id, command, started, seconds, ending, exit_code, hosts, changed, verdict }
+    }
+
+    fn line(&self) -> String {
+        let result = match (self.ending, self.exit_code, self.verdict) {
+            (Ending::Running, ..) => "running",
+            (Ending::Interrupted, ..) => "interrupted",
+            (_, Some(0), Some(_)) => "pass",
+            (_, Some(0), None) => "done",
+            (_, Some(4), _) => "incomplete",
+            _ => "fail",
+        };
+        let (command, changed) = match self.command {
+            Command::Apply => ("apply", format!(", {} changed", self.changed)),
+            Command::Validate => ("validate", String::new()),
+        };
+        format!(
+            "{:>4}  {}  {command:8}  {result:11}  {}{changed}",
+            self.id,
+            self.started,
+            count(self.hosts, "host")
+        )
+    }
+}
+
+impl Runs {
+    pub(super) fn run(self, json: bool) -> Result<Exit> {
+        #[derive(Serialize)]
+        struct Body {
+            runs: Vec<Row>,
+        }
+        let store = self.stored.store();
+        let row = |id| {
+            store.load(id).map_or_else(
+                |error| Row::Unreadable { id, error },
+                |run| Row::Read(Summary::of(run)),
+            )
+        };
+        let runs: Vec<_> = store.ids().into_iter().map(row).collect();
+        let line = |row: &Row| match row {
+            Row::Read(summary) => summary.line() + "\n",
+            Row::Unreadable { id, error } => format!("{id:>4}  {error}\n"),
+        };
+        match json {
+            true => print_json(Body { runs }, Exit::Done),
+            false if runs.is_empty() => {
+                print("No runs are stored here. `apply` and `validate` store one each.\n")
+            }
+            false => print(&printable(&runs.iter().map(line).collect::<String>())),
+        }
+        Ok(Exit::Done)
+    }
+}

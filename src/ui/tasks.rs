@@ -1,0 +1,187 @@
+//! A plan, and the outcome of an apply, as text.
+
+use std::fmt::Write;
+
+use console::style;
+
+use super::text::{self, by_hosts, count, heading, host_list, indent, printable};
+use crate::resources::Change;
+use crate::runs::{HostReport, Outcome, Status, TaskReport};
+
+/// Longer diffs are cut short. `--json` has them whole.
+const DIFF_LINES_SHOWN: usize = 200;
+
+fn diff(hunks: &str) -> String {
+    let hunks = printable(hunks);
+    let paint = |line: &str| match line.chars().next() {
+        Some('+') => style(line).green().to_string(),
+        Some('-') => style(line).red().to_string(),
+        Some('@') => style(line).dim().to_string(),
+        _ => line.to_owned(),
+    };
+    let more = hunks
+        .lines()
+        .count()
+        .checked_sub(DIFF_LINES_SHOWN + 1)
+        .map(|more| format!("and {} more lines", more + 1));
+    hunks.lines().take(DIFF_LINES_SHOWN).map(paint).chain(more).map(|line| line + "\n").collect()
+}
+
+fn changes(changes: &[Change], with_diffs: bool) -> String {
+    let describe = |change: &Change| {
+        let hunks = change.diff.as_deref().filter(|_| with_diffs).map(diff).unwrap_or_default();
+        format!("{}\n{}", printable(&change.summary), indent(&hunks, 2))
+    };
+    changes.iter().map(describe).collect()
+}
+
+fn task(task: &TaskReport, planning: bool) -> String {
+    let Outcome { status, notes, disruptive, reason, error, .. } = &task.outcome;
+    let reason = printable(reason.as_deref().unwrap_or_default());
+    let listed = changes(&task.outcome.changes, planning);
+    let (mark, mut body) = match status {
+        Status::WouldChange if disruptive.is_some() => (style("!").red().bold(), listed),
+        Status::WouldChange => (style("~").yellow(), listed),
+        Status::KnownAfter => (style("!").red(), format!("may reboot, known after {reason}\n")),
+        Status::Held => (style("HELD").yellow().bold(), format!("{reason}\n{listed}")),
+        Status::Failed => {
+            (style("FAILED").red().bold(), error.as_ref().map(text::error).unwrap_or_default())
+        }
+        _ => (style("i").cyan(), String::new()),
+    };
+    if let Some(why) =
+        disruptive.as_ref().filter(|_| *status == Status::WouldChange && !task.is_reboot())
+    {
+        let _ = writeln!(body, "disruptive: {}", printable(why));
+    }
+    notes.iter().for_each(|note| body += &format!("note: {}\n", printable(note)));
+    let (first, rest) = body.split_once('\n').unwrap_or((&body, ""));
+    format!("  {mark} {}: {first}\n{}", style(&task.name).bold(), indent(rest, 4))
+}
+
+/// Tasks that only wait on another get a line between them.
+fn is_minor(task: &TaskReport) -> bool {
+    match task.outcome.status {
+        Status::KnownAfter => !task.is_reboot(),
+        Status::Held => task.outcome.changes.is_empty(),
+        status => status == Status::Blocked,
+    }
+}
+
+fn minor_lines(tasks: &[&TaskReport]) -> String {
+    let reasons = tasks.iter().map(|task| {
+        (
+            task.name.as_str(),
+            (task.outcome.status, task.outcome.reason.as_deref().unwrap_or_default()),
+        )
+    });
+    let lines = by_hosts(reasons).into_iter().flat_map(|(names, reasons)| {
+        reasons.into_iter().map(move |(status, reason)| match status {
+            Status::KnownAfter => format!("  ? {}: known after {reason}\n", names.join(", ")),
+            _ => format!("  - {}: not run: {reason}\n", names.join(", ")),
+        })
+    });
+    printable(&lines.collect::<String>())
+}
+
+fn sections(hosts: &[HostReport], planning: bool) -> String {
+    let mut text = String::new();
+    let errors = hosts.iter().filter_map(|host| Some((host.name.as_str(), host.error.as_ref()?)));
+    for (names, errors) in by_hosts(errors) {
+        text += &heading(&names);
+        errors.iter().for_each(|error| {
+            text += &indent(&format!("{} {}", style("FAILED").red().bold(), text::error(error)), 2)
+        });
+    }
+    // In an apply, each change was told as it was made.
+    let is_told = |task: &&TaskReport| match task.outcome.status {
+        Status::Ok | Status::Skipped | Status::Changed => !task.outcome.notes.is_empty(),
+        _ => true,
+    };
+    let told = hosts.iter().flat_map(|host| {
+        // A note that something awaits a reboot is moot once that has happened.
+        let is_moot = move |task: &&TaskReport| {
+            task.kind == "modprobe"
+                && task.outcome.error.is_none()
+                && host.has_reboot(Status::Changed)
+        };
+        host.tasks
+            .iter()
+            .filter(is_told)
+            .filter(move |task| !is_moot(task))
+            .map(|task| (host.name.as_str(), task))
+    });
+    for (names, tasks) in by_hosts(told) {
+        let (minor, major): (Vec<_>, Vec<_>) = tasks.into_iter().partition(|task| is_minor(task));
+        text += &heading(&names);
+        major.iter().for_each(|major| text += &task(major, planning));
+        text += &minor_lines(&minor);
+    }
+    if text.is_empty() { text } else { text + "\n" }
+}
+
+fn tally(hosts: &[HostReport], words: &[(Status, &str)]) -> String {
+    let total = |status| hosts.iter().map(|host| host.count(status)).sum::<usize>();
+    let parts = words
+        .iter()
+        .filter(|(status, _)| total(*status) > 0)
+        .map(|(status, word)| format!("{} {word}", total(*status)));
+    let unreached = hosts.iter().filter(|host| host.error.is_some()).count();
+    let parts: Vec<_> = parts
+        .chain((unreached > 0).then(|| format!("{} not reached", count(unreached, "host"))))
+        .collect();
+    if parts.is_empty() { "no tasks".into() } else { parts.join(", ") }
+}
+
+fn reboots(hosts: &[HostReport], status: Status, label: &str) -> String {
+    let names: Vec<_> =
+        hosts.iter().filter(|host| host.has_reboot(status)).map(|host| &host.name).collect();
+    if names.is_empty() {
+        String::new()
+    } else {
+        format!("{} {}\n", style(label).red().bold(), host_list(&names))
+    }
+}
+
+pub fn plan(hosts: &[HostReport]) -> String {
+    let words = [
+        (Status::WouldChange, "to change"),
+        (Status::KnownAfter, "not yet known"),
+        (Status::Failed, "failed"),
+        (Status::Blocked, "blocked"),
+        (Status::Ok, "unchanged"),
+        (Status::Skipped, "skipped"),
+    ];
+    let summary = format!("Plan for {}: {}\n", count(hosts.len(), "host"), tally(hosts, &words));
+    sections(hosts, true)
+        + &summary
+        + &reboots(hosts, Status::WouldChange, "Will reboot:")
+        + &reboots(hosts, Status::KnownAfter, "May reboot:")
+}
+
+/// What went wrong or was left undone.
+pub fn problems(hosts: &[HostReport]) -> String {
+    sections(hosts, false)
+}
+
+pub fn summary(hosts: &[HostReport]) -> String {
+    let words = [
+        (Status::Changed, "changed"),
+        (Status::Failed, "failed"),
+        (Status::Blocked, "blocked"),
+        (Status::Held, "held"),
+        (Status::Ok, "unchanged"),
+        (Status::Skipped, "skipped"),
+    ];
+    let is_owed = |host: &&HostReport| {
+        host.tasks.iter().any(|task| {
+            task.is_reboot()
+                && task.outcome.status == Status::Held
+                && !task.outcome.changes.is_empty()
+        })
+    };
+    let owing: Vec<_> = hosts.iter().filter(is_owed).cloned().collect();
+    format!("Applied to {}: {}\n", count(hosts.len(), "host"), tally(hosts, &words))
+        + &reboots(hosts, Status::Changed, "Rebooted:")
+        + &reboots(&owing, Status::Held, "Reboot still owed:")
+}

@@ -1,0 +1,54 @@
+//! The cross-host kinds.
+
+use crate::lab::Lab;
+
+#[test]
+fn the_mesh_keeps_keys_and_a_limit_removes_none() {
+    let Some(lab) = Lab::hosts(3) else { return };
+    let key = lab.host(1).user_sh("ssh-keygen -q -t ecdsa -N '' -f .ssh/id_ecdsa; truncate -s -1 .ssh/authorized_keys; cat .ssh/id_ecdsa");
+    lab.inventory("playbooks = ['peer-access']");
+    lab.fabprov(&["plan", "--check"]).expect_code(3);
+    lab.host(2).user_sh("test ! -e .ssh/id_ed25519");
+    lab.converge();
+    lab.fabprov(&["apply", "--limit", "node1"]).expect_code(0);
+    for host in lab.all_hosts() {
+        let names = host.user_sh(
+            "for peer in node1 192.0.2.2 node3; do ssh -o BatchMode=yes $peer hostname; done",
+        );
+        assert_eq!(names, "node1\nnode2\nnode3\n");
+    }
+    assert_eq!(lab.host(1).user_sh("cat .ssh/id_ecdsa"), key);
+}
+
+#[test]
+fn a_port_check_tells_refused_from_dropped_and_names_the_pair() {
+    let Some(lab) = Lab::hosts(3) else { return };
+    let rule = |action: &str| {
+        format!(
+            "nft 'add table inet filter; add chain inet filter input {{ type filter hook input priority 0; }}; add rule inet filter input {action}'"
+        )
+    };
+    lab.host(2).sh(&rule("ip saddr 192.0.2.1 tcp dport 8361 drop"));
+    lab.host(3).sh(&rule(
+        "ip saddr 192.0.2.2 tcp dport 32768-60999 tcp flags syn / syn,ack reject with tcp reset",
+    ));
+    lab.playbook("[tasks.ports]\nport_check = { ports = 8361, ephemeral = true }");
+    let run = lab.fabprov(&["apply"]).expect_code(1);
+    let run = run.says(&[
+        "node1 → node2 (192.0.2.2) port 8361: dropped",
+        "node2 → node3 (192.0.2.3) ephemeral port",
+        ": refused",
+        "on node2: sudo nft",
+    ]);
+    assert_eq!(run.stdout.matches(" → node").count(), 2, "{run}");
+    assert_eq!(lab.host(2).sh("ss -Hltn sport = 8361"), "");
+}
+
+#[test]
+fn a_dead_host_is_left_out_and_that_is_said() {
+    let Some(lab) = Lab::hosts(3) else { return };
+    lab.host(3).sh("kill $(cat /run/sshd.pid)");
+    lab.inventory("playbooks = ['peer-access']");
+    let run = lab.apply(1).says(&["cannot connect to 192.0.2.3", "it went on without node3"]);
+    assert_eq!(run.tasks(1, "changed"), ["peer_ssh"]);
+}
