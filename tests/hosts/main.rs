@@ -5,8 +5,10 @@ mod lab;
 
 mod boot;
 mod deepep_playbook;
+mod deepep_suite;
 mod files;
 mod graph;
+mod health;
 mod lab_itself;
 mod packages;
 mod peers;

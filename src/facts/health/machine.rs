@@ -144,7 +144,10 @@ fn unproved_initramfs(root: &Path, stack: &Stack) -> Option<Reading<Option<Strin
     }
     let name = files::name_of(&image);
     Some(match File::open(&image) {
-        Ok(_) => Ok(initrd::read(&image).map(|contents| contents.configs).err().map(|why| format!("{name}: {why}"))),
+        Ok(_) => Ok(initrd::read(&image)
+            .map(|contents| contents.configs)
+            .err()
+            .map(|why| format!("{name}: {why}"))),
         Err(why) => Err(format!("{name}: {why}")),
     })
 }

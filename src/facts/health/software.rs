@@ -40,6 +40,7 @@ pub struct Software {
     pub has_apt_lists: Option<bool>,
     /// The script that puts HPC-X's mpirun on the path.
     pub hpcx: Option<PathBuf>,
+    pub has_mpirun: bool,
 }
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
@@ -64,10 +65,12 @@ pub struct Nvshmem {
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Checkout {
     pub folder: PathBuf,
-    /// The text of each of V1's three tests that is in `tests/`, reduced to what it mentions.
+    /// Those of V1's three tests that are in `tests/`, by file name.
     pub tests: BTreeMap<String, TestScript>,
     /// Whether it indexes queue pairs as NVSHMEM does from 3.5.19. `None` if it uses no NVSHMEM.
     pub knows_new_queue_layout: Option<bool>,
+    /// The numbers of nodes for which it has internode kernels.
+    pub node_counts: Option<Vec<usize>>,
     /// Whether the extension that was built in place links NVSHMEM.
     pub built_with_nvshmem: Option<bool>,
 }
@@ -107,6 +110,7 @@ impl Software {
 
         let venvs = [home.join(VENV_PYTHON), ROOT_VENV_PYTHON.into()];
         let program = (locations.python.as_ref().map(|python| python.under(home)))
+            .or_else(|| env.get("DEEPEP_PYTHON").filter(|path| !path.is_empty()).map(PathBuf::from))
             .or_else(|| venvs.into_iter().find(|path| under(root, path).is_file()))
             .or_else(|| on_path("python3"));
         let probed = program.map(|program| {
@@ -134,6 +138,7 @@ impl Software {
             library_path: env.get("LD_LIBRARY_PATH").cloned(),
             has_apt_lists: lists.is_dir().then(|| files::list(&lists).iter().any(is_index)),
             hpcx: under(root, HPCX).is_file().then(|| HPCX.into()),
+            has_mpirun: on_path("mpirun").is_some(),
         }
     }
 
@@ -211,6 +216,8 @@ impl Checkout {
         Some(Self {
             tests: tests.into_iter().filter_map(test).collect(),
             knows_new_queue_layout: queue_code.map(|code| interleaves_queues(&code)),
+            node_counts: read_value(folder.join("csrc/kernels/launch.cuh"))
+                .and_then(|code| node_counts(&code)),
             built_with_nvshmem: extension.and_then(|file| links_nvshmem(&file)),
             folder,
         })
@@ -221,6 +228,12 @@ impl Checkout {
 fn interleaves_queues(code: &str) -> bool {
     let lookup = code.split_once("ibgda_get_rc").map_or("", |(_, rest)| rest);
     lookup.split("ibgda_lock_acquire").next().is_some_and(|lookup| lookup.contains("npes"))
+}
+
+fn node_counts(launch_code: &str) -> Option<Vec<usize>> {
+    let (_, switch) = launch_code.split_once("define SWITCH_RDMA_RANKS")?;
+    let cases = switch.split_once("default")?.0.split("case ").skip(1);
+    cases.map(|case| case.split_once(':')?.0.trim().parse().ok()).collect()
 }
 
 fn links_nvshmem(extension: &Path) -> Option<bool> {

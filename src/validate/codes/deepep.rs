@@ -1,7 +1,33 @@
-//! The findings of the `deepep` suite.
+//! The findings of the `deepep` suite, besides those that its logs give.
 
 codes! {
     "deepep"
 
-
+    DEEPEP_MISSING "deepep-missing" NotRun
+        "DeepEP V1 is not set up for this login"
+        "apply the `deepep` playbook, or set `python` and `path` under [suites.deepep]"
+    DEEPEP_NO_PEER "deepep-no-peer" NotRun
+        "the internode test needs a second host that can run it, with the same DeepEP"
+        "test it with another host, or leave `internode` out of `tests` under [suites.deepep]"
+    DEEPEP_SKIPPED "deepep-skipped" NotRun
+        "an earlier fault on this host would make it fail or hang too"
+        "mend that fault, and run the suite again"
+    DEEPEP_HUNG "deepep-hung" Failure
+        "a rank waits for a peer or a GPU that does not answer"
+        "run the health and rdma suites; if the test is only slow, raise `silence` and `deadline`"
+    DEEPEP_PEER_SSH "deepep-peer-ssh" Failure
+        "mpirun starts the other ranks over SSH, and has no way in"
+        "apply the `peer-access` playbook, or use the default launcher, which needs no SSH between hosts"
+    DEEPEP_BAD_HOST "deepep-bad-host" Failure
+        "the fault follows this host, not its first partner"
+        "run the health, gpu and rdma suites on it, which name the part"
+    DEEPEP_RAILS_IDLE "deepep-rails-idle" Failure
+        "some GPUs share an adapter while their own stays idle"
+        "give each worker its own adapter in NVSHMEM_HCA_LIST; `fabprov facts` shows the map"
+    DEEPEP_NO_TRAFFIC "deepep-no-traffic" NotRun
+        "the data did not leave through the adapters, so the figures are of another path"
+        "run it with NVSHMEM_DEBUG=INFO in `env` under [suites.deepep], to see which transport it took"
+    DEEPEP_NO_COUNTERS "deepep-no-counters" Warning
+        "the adapters do not count what they send, so only the speed can show a shared one"
+        "compare the figure with the profile's target"
 }

@@ -167,3 +167,20 @@ fn of_two_hosts_that_differ_both_are_named() {
         &["odd-one-out a: b has 6.8.0-61", "odd-one-out b: a has 6.8.0-60"],
     );
 }
+
+#[test]
+fn bad_settings_are_refused() {
+    for (text, message) in [
+        ("health.accept = ['acs']", "unknown finding `acs`"),
+        ("deepep.tests = []", "at least one"),
+        ("deepep.launcher = 'srun'", "unknown variant `srun`"),
+        ("deepep.port = 0", "nonzero"),
+        ("deepep.env.RANK = '1'", "sets RANK itself"),
+        ("deepep.env.'-i A' = '1'", "can't be set"),
+        ("deepep.path = 'DeepEP'", "must begin with"),
+        ("deepep.floors.gemm = 1", "does not measure"),
+    ] {
+        let error = toml::from_str::<fabprov::validate::SuiteSettings>(text).unwrap_err();
+        assert!(error.to_string().contains(message), "{error}");
+    }
+}

@@ -357,6 +357,7 @@ impl Node {
             nvidia: Nvidia {
                 driver: Stack::read(root).loaded,
                 params: parse_nvidia_params(&params),
+                ..Nvidia::default()
             },
             hcas_source: rails.as_ref().map(|rails| rails.source.clone()),
             hcas: rails.map(|rails| rails.hcas).unwrap_or_default(),

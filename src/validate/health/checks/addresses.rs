@@ -1,6 +1,7 @@
 //! A port's LID or GID, and its MTU.
 
 use crate::{
+    bench::messages::{Failure, FailureKind},
     facts::{
         health::{Gid, Link},
         ports::LinkLayer,
@@ -33,6 +34,11 @@ pub fn check(host: &Host, found: &mut Vec<Finding>) {
                 let evidence = format!("its MTU is {mtu}, not {FULL_MTU}");
                 found.push(Finding::new(Code::RDMA_MTU, subject, evidence));
             }
+            Err(Failure { kind: FailureKind::Failed, error }) => found.push(
+                Finding::new(Code::HEALTH_UNKNOWN, subject, format!("its MTU: {error}")).fix(
+                    "check that ib_uverbs is loaded, and that `ibv_devinfo` works for the login",
+                ),
+            ),
             Err(failure) => found.push(Finding::of_failure(subject, "reading its MTU", failure)),
         }
     }

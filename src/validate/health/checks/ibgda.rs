@@ -29,7 +29,7 @@ pub fn check(host: &Host, found: &mut Vec<Finding>) {
 }
 
 /// What the loaded driver has instead.
-pub fn not_live(facts: &Facts) -> Option<String> {
+fn not_live(facts: &Facts) -> Option<String> {
     facts.nvidia.driver.as_ref()?;
     let lacking = NEEDED.into_iter().filter_map(|(option, wanted)| {
         let name = option.trim_start_matches("NVreg_");
