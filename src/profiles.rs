@@ -46,6 +46,12 @@ pub struct Profile {
     pub full_node_gpus: Option<usize>,
     /// How many GPUs NVLink joins, where it reaches beyond a node.
     pub nvlink_domain_gpus: Option<usize>,
+    /// For nccl-tests: the hosts' file for NCCL_TOPO_FILE, and other variables.
+    pub nccl_topology: Option<String>,
+    pub nccl_env: BTreeMap<String, String>,
+    /// The image that holds nccl-tests, and the runtime class that it needs, on Kubernetes.
+    pub kubernetes_image: Option<String>,
+    pub kubernetes_runtime_class: Option<String>,
     pub floors: BTreeMap<Metric, Floor>,
     /// What the provider says to expect. Falling short of it is a warning.
     pub targets: BTreeMap<Metric, Floor>,
@@ -108,6 +114,11 @@ impl Profile {
             rails: or(self.rails, &base.rails),
             full_node_gpus: self.full_node_gpus.or(base.full_node_gpus),
             nvlink_domain_gpus: self.nvlink_domain_gpus.or(base.nvlink_domain_gpus),
+            nccl_topology: self.nccl_topology.or_else(|| base.nccl_topology.clone()),
+            nccl_env: base.nccl_env.clone().into_iter().chain(self.nccl_env).collect(),
+            kubernetes_image: self.kubernetes_image.or_else(|| base.kubernetes_image.clone()),
+            kubernetes_runtime_class: (self.kubernetes_runtime_class)
+                .or_else(|| base.kubernetes_runtime_class.clone()),
             floors: base.floors.clone().into_iter().chain(self.floors).collect(),
             targets: base.targets.clone().into_iter().chain(self.targets).collect(),
         }
@@ -118,8 +129,12 @@ impl Profile {
             || gpu.model.as_deref().is_some_and(|model| self.describes_model(model))
     }
 
-    pub fn describes_model(&self, model: &str) -> bool {
-        self.gpu_models.iter().any(|pattern| WildMatch::new(pattern).matches(model))
+    /// Kubernetes' labels have a dash for each space.
+    fn describes_model(&self, model: &str) -> bool {
+        let dashed = |text: &str| text.replace(' ', "-");
+        self.gpu_models
+            .iter()
+            .any(|pattern| WildMatch::new(&dashed(pattern)).matches(&dashed(model)))
     }
 
     pub fn gpus_of_full_node(&self) -> usize {
@@ -178,11 +193,13 @@ impl Catalog {
         fitting.max_by_key(|profile| (profile.is_users(), profile.cloud.is_some()))
     }
 
-    /// For a log, which names the GPU but not the cloud.
-    pub fn detect_model(&self, model: &str) -> Option<&Profile> {
-        let fitting = (self.profiles.values())
-            .filter(|profile| profile.cloud.is_none() && profile.describes_model(model));
-        fitting.max_by_key(|profile| profile.is_users())
+    /// By a GPU's name alone, as a log or a scheduler gives it.
+    pub fn detect_model(&self, model: &str, cloud: Option<&str>) -> Option<&Profile> {
+        let fitting = self.profiles.values().filter(|profile| {
+            profile.describes_model(model)
+                && (profile.cloud.is_none() || profile.cloud.as_deref() == cloud)
+        });
+        fitting.max_by_key(|profile| (profile.is_users(), profile.cloud.is_some()))
     }
 }
 

@@ -10,6 +10,7 @@ mod plan;
 mod playbook;
 mod recording;
 mod runs;
+mod scheduler;
 mod suites;
 mod validate;
 

@@ -1,24 +1,27 @@
 //! `fabprov validate`
 
-use std::collections::HashMap;
+use std::collections::{BTreeMap, HashMap};
 
 use clap::Args;
 
 use super::recording::Recording;
+use super::scheduler::Access;
 use super::suites::{SuiteOptions, Suites};
-use super::{Exit, Hosts, require_hosts, sudo_password};
+use super::{Exit, Hosts, print, print_json, require_hosts, sudo_password};
+use crate::config::Project;
 use crate::engine::{self, Fleet};
 use crate::error::{Error, Result};
 use crate::runs::{Command, Store};
 use crate::ui;
-use crate::validate::{self, Code, Finding, Subject, Suite, Target};
+use crate::validate::nccl_tests::Scheduler;
+use crate::validate::{self, Code, Finding, Settings, Subject, Suite, Target, Validation};
 
 #[derive(Args)]
 pub struct Validate {
     #[command(flatten)]
     hosts: Hosts,
 
-    /// The suites to run [default: those declared, else health,gpu,rdma]
+    /// The suites to run [default: those declared, else health,gpu,rdma, or on a scheduler nccl-tests]
     #[arg(long, value_delimiter = ',', value_name = "NAMES")]
     suite: Vec<String>,
 
@@ -30,23 +33,68 @@ pub struct Validate {
     #[arg(long)]
     force: bool,
 
+    /// Print the Slurm script or the Kubernetes manifest, and submit nothing
+    #[arg(long, conflicts_with_all = ["local", "keep", "accept"])]
+    render: bool,
+
+    /// Leave the Kubernetes job in place when it has ended
+    #[arg(long, conflicts_with = "local")]
+    keep: bool,
+
     #[command(flatten)]
     options: SuiteOptions,
 }
 
 impl Validate {
-    fn chosen(&self, suites: &Suites) -> Result<Vec<Suite>> {
+    fn chosen(&self, suites: &Suites, has_scheduler: bool) -> Result<Vec<Suite>> {
         match (&self.suite[..], &suites.declared[..]) {
+            ([], _) if self.render => Ok(vec![Suite::NcclTests]),
+            ([], []) if has_scheduler => Ok(vec![Suite::NcclTests]),
             ([], []) => Ok(Suite::DEFAULT.into()),
             ([], declared) => Ok(declared.into()),
             (named, _) => named.iter().map(|name| name.trim().parse()).collect(),
         }
     }
 
+    /// Refuses an option that would be ignored.
+    fn check_options(&self, scheduler: Option<&Scheduler>, over_ssh: &[Suite]) -> Result<()> {
+        let (problem, hint) = match scheduler {
+            None if self.render => (
+                "--render is for the nccl-tests suite on a scheduler",
+                "add a [slurm] or [kubernetes] table to the inventory",
+            ),
+            None | Some(Scheduler::Slurm(_)) if self.keep => (
+                "--keep is for the nccl-tests suite on Kubernetes",
+                "leave it out; a Slurm job's log always stays in `output_dir`",
+            ),
+            Some(_) if over_ssh.is_empty() && !self.hosts.limit.is_empty() => (
+                "--limit does not choose a scheduler's nodes",
+                "set `nodes` under [slurm] or [kubernetes]",
+            ),
+            _ => return Ok(()),
+        };
+        Err(Error::new(problem).hint(hint))
+    }
+
     pub(super) async fn run(self, json: bool) -> Result<Exit> {
         let project = (!self.local).then(|| self.hosts.load()).transpose()?;
         let suites = self.options.load(project.as_ref())?;
-        let chosen = self.chosen(&suites)?;
+        let scheduler = project.as_ref().map(|project| Scheduler::of(&project.inventory));
+        let scheduler = scheduler.transpose()?.flatten();
+        let mut over_ssh = self.chosen(&suites, scheduler.is_some())?;
+        let scheduler = scheduler.filter(|_| over_ssh.contains(&Suite::NcclTests));
+        over_ssh.retain(|&suite| suite != Suite::NcclTests || scheduler.is_none());
+        self.check_options(scheduler.as_ref(), &over_ssh)?;
+        let scheduled = match scheduler.as_ref().zip(project.as_ref()) {
+            Some((scheduler, project)) if self.render => {
+                return render(scheduler, project, &suites.settings, json).await;
+            }
+            Some((scheduler, project)) => {
+                Some((scheduler, Access::to(scheduler, &project.inventory).await?))
+            }
+            None => None,
+        };
+
         let events = ui::progress::start();
         let mut fleet = None;
         let (hosts, targets, states) = match &project {
@@ -54,6 +102,7 @@ impl Validate {
                 let (host, target, states) = engine::local(&suites.settings).await?;
                 (vec![host], vec![target], states)
             }
+            Some(_) if over_ssh.is_empty() => Default::default(),
             Some(project) => {
                 require_hosts(project)?;
                 let fleet = fleet.insert(
@@ -66,8 +115,12 @@ impl Validate {
 
         let mut recording =
             Recording::begin(Store::beside(&self.hosts.inventory), Command::Validate);
-        let mut validation =
-            validate::run(&targets, &chosen, &suites.settings, self.force, &events).await;
+        let mut validation = match over_ssh.is_empty() && scheduled.is_some() {
+            true => Validation::default(),
+            false => {
+                validate::run(&targets, &over_ssh, &suites.settings, self.force, &events).await
+            }
+        };
         for (host, error) in
             hosts.iter().filter_map(|host| Some((&host.name, host.error.as_ref()?)))
         {
@@ -76,10 +129,41 @@ impl Validate {
         if let Some(fleet) = fleet {
             fleet.close().await;
         }
+        if let Some((scheduler, access)) = scheduled {
+            match access.open().await {
+                Ok(session) => {
+                    let found = scheduler.validate(&session, &suites.settings, self.keep, &events);
+                    validation.absorb(found.await);
+                    session.close().await;
+                }
+                Err(error) => validation.add(access.lost(&error)),
+            }
+        }
         (recording.run.hosts, recording.run.states) = (hosts, states);
         recording.judge(validation, suites.baseline, self.options.accept);
         Ok(recording.finish(json))
     }
+}
+
+async fn render(
+    scheduler: &Scheduler,
+    project: &Project,
+    settings: &Settings,
+    json: bool,
+) -> Result<Exit> {
+    let job = match scheduler.render_unaided(settings) {
+        Some(job) => job,
+        None => {
+            let session = Access::to(scheduler, &project.inventory).await?.open().await?;
+            scheduler.render(&session, settings).await?
+        }
+    };
+    if json {
+        print_json(BTreeMap::from([("job", job)]), Exit::Done)
+    } else {
+        print(&job)
+    }
+    Ok(Exit::Done)
 }
 
 /// A machine that is paired with itself would pass without its cable.

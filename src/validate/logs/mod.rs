@@ -185,6 +185,11 @@ impl Reader {
         kinds
     }
 
+    /// How many ranks and nodes the last run of nccl-tests lists.
+    pub fn ranks_and_nodes(&self) -> Option<(usize, usize)> {
+        self.nccl.ranks_and_nodes()
+    }
+
     /// What the log holds, with its figures as it printed them.
     pub fn summary(&self) -> Vec<String> {
         [self.nccl.summary(), self.deepep.summary()].concat()

@@ -1,17 +1,22 @@
-//! The `nccl-tests` suite.
+//! The `nccl-tests` suite: an installed `all_reduce_perf`, started by mpirun, Slurm or Kubernetes.
+//!
+//! A launcher only finds nodes and runs the test on some of them. Choosing among the nodes, judging,
+//! and finding the slow one are the same for all three.
 
-use serde::Deserialize;
+mod campaign;
+mod kubernetes;
+mod mpirun;
+mod nodes;
+mod output;
+mod pairs;
+mod render;
+mod scheduler;
+mod settings;
+mod shell;
+mod slurm;
+mod test;
+mod watch;
 
-use super::{Code, Context, Finding, Subject, Validation};
-
-#[derive(Clone, Debug, Default, Deserialize)]
-#[serde(default, deny_unknown_fields)]
-pub struct Settings {}
-
-pub(super) async fn run(_: &Context<'_>, found: &mut Validation) {
-    found.add(Finding::new(
-        Code::UNSUPPORTED,
-        Subject::Fleet,
-        "this build has no nccl-tests suite",
-    ));
-}
+pub(super) use mpirun::run;
+pub use scheduler::Scheduler;
+pub use settings::Settings;

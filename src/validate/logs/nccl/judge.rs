@@ -155,7 +155,7 @@ impl Ended {
         standard.profile.or_else(|| {
             let catalog = standard.catalog?;
             let mut fitting =
-                self.shape.models.iter().filter_map(|model| catalog.detect_model(model));
+                self.shape.models.iter().filter_map(|model| catalog.detect_model(model, None));
             let first = fitting.next()?;
             fitting.all(|other| other.name == first.name).then_some(first)
         })

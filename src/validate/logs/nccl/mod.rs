@@ -196,6 +196,11 @@ impl Log {
         runs
     }
 
+    pub fn ranks_and_nodes(&self) -> Option<(usize, usize)> {
+        let placement = &self.current.as_ref()?.run.placement;
+        placement.ranks.zip(placement.nodes())
+    }
+
     pub fn summary(&self) -> Vec<String> {
         self.runs().iter().flat_map(Ended::summary).collect()
     }

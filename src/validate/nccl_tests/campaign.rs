@@ -1,0 +1,128 @@
+//! Runs the test on all the nodes and judges it. If it is slow, pairs then find the node.
+
+use super::{nodes::Nodes, output::Output, pairs, watch::interrupted};
+use crate::{
+    interrupt,
+    profiles::Profile,
+    validate::{
+        Code, Finding, Log, Settings, Severity, Subject, Validation,
+        logs::{Kind, Standard},
+    },
+};
+
+pub trait Launcher {
+    /// `label` names the job in progress lines. The job is over when this returns.
+    async fn launch(&self, nodes: &Nodes, label: &str) -> Launched;
+}
+
+#[derive(Default)]
+pub struct Launched {
+    /// Those that it ran on.
+    pub nodes: Vec<String>,
+    pub output: Output,
+    /// Why it did not end well, by the launcher's account.
+    pub failure: Option<Finding>,
+    /// About the job itself, such as that it is still there.
+    pub notes: Vec<Finding>,
+}
+
+impl Launched {
+    pub fn failed(failure: Finding) -> Self {
+        Self { failure: Some(failure), ..Self::default() }
+    }
+}
+
+pub struct Campaign<'a, L> {
+    pub launcher: &'a L,
+    pub settings: &'a Settings,
+    /// Without one, the log's rank lines choose it.
+    pub profile: Option<&'a Profile>,
+    pub gpus: usize,
+}
+
+impl<L: Launcher> Campaign<'_, L> {
+    pub async fn run(&self, nodes: &Nodes, found: &mut Validation) {
+        let (mut all, names) = self.trial(nodes, "all nodes", Subject::Fleet).await;
+        let slow = all.findings.iter().any(|finding| finding.code == Code::NCCL_SLOW);
+        let floor = all.measurements.iter().find_map(|measurement| measurement.floor.as_ref());
+        if let Some(floor) = floor.filter(|_| slow && names.len() > 2) {
+            let pairs = pairs::locate(self, &names, floor.value).await;
+            if pairs.findings.iter().all(|finding| finding.severity == Severity::Warning) {
+                for finding in all.findings.iter_mut().filter(|f| f.code == Code::NCCL_SLOW) {
+                    finding.cause = "each node is fast in a pair, so it shows only at scale: \
+                                     a switch's uplinks, congestion, or one port that two nodes don't fill"
+                        .into();
+                    finding.fix = "try again with NCCL_ALGO = \"Ring\" in `env`, then have the switches checked".into();
+                }
+            }
+            all.absorb(pairs);
+        }
+        found.absorb(all);
+    }
+
+    /// One job, judged, and the nodes that it ran on.
+    pub async fn trial(
+        &self,
+        nodes: &Nodes,
+        label: &str,
+        subject: Subject,
+    ) -> (Validation, Vec<String>) {
+        let Launched { nodes: names, output, failure, notes } = match interrupt::is_requested() {
+            true => Launched::failed(interrupted()),
+            false => self.launcher.launch(nodes, label).await,
+        };
+        let floors = &self.settings.suites.nccl_tests.floors;
+        let mut found = output.reader.judge(&Standard {
+            catalog: Some(&self.settings.catalog),
+            expect: Some(Kind::NcclTests),
+            ..Standard::new(subject.clone(), self.profile, floors)
+        });
+
+        let asked = (nodes.count() * self.gpus, nodes.count());
+        let listed = output.reader.ranks_and_nodes();
+        if !found.measurements.is_empty() && listed != Some(asked) {
+            let (ranks, hosts) = listed.unwrap_or_default();
+            let evidence = format!(
+                "{} ranks were started on {} nodes, but the log lists {ranks} on {hosts}",
+                asked.0, asked.1
+            );
+            found.add(Finding::new(Code::WRONG_JOB_SIZE, subject.clone(), evidence));
+            // Such figures are of some other test.
+            found.findings.retain(|finding| finding.code != Code::NCCL_SLOW);
+            found.measurements.clear();
+        }
+        if let Some(failure) = failure {
+            add_failure(failure, &subject, &output, &mut found);
+        }
+        found.findings.extend(notes);
+        if !output.text.is_empty() {
+            let words =
+                label.split(|c: char| !c.is_ascii_alphanumeric()).filter(|word| !word.is_empty());
+            let name = format!("nccl-tests-{}", Vec::from_iter(words).join("-"));
+            found.logs.push(Log { name, text: output.text });
+        }
+        (found, names)
+    }
+}
+
+/// Joins the launcher's account to the log's, keeping whichever says more.
+fn add_failure(failure: Finding, subject: &Subject, output: &Output, found: &mut Validation) {
+    let consequences = [Code::LOG_CUT_SHORT, Code::LOG_NO_FLOOR];
+    found.findings.retain(|finding| !consequences.contains(&finding.code));
+    if failure.code != Code::TEST_CRASHED {
+        // Ranks that are being stopped complain.
+        found.findings.retain(|finding| finding.code != Code::TEST_CRASHED);
+    }
+    let dead = |finding: &&mut Finding| {
+        finding.severity == Severity::Failure && finding.code != Code::NCCL_SLOW
+    };
+    match found.findings.iter_mut().find(dead) {
+        Some(finding) if failure.code == Code::TEST_CRASHED => finding.output = output.ending(),
+        _ => {
+            let output = failure.output.clone().or_else(|| output.ending());
+            let subject =
+                if failure.subject == Subject::Fleet { subject } else { &failure.subject }.clone();
+            found.add(Finding { subject, output, ..failure });
+        }
+    }
+}
