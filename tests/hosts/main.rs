@@ -10,5 +10,7 @@ mod files;
 mod graph;
 mod health;
 mod lab_itself;
+mod nccl_tests;
 mod packages;
 mod peers;
+mod slurm;
