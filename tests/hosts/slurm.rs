@@ -46,7 +46,7 @@ fn start_slurm(lab: &Lab) {
             "Name=gpu Type=h100 File=/dev/full\nName=gpu Type=h100 File=/dev/zero\n",
         );
         host.write("/etc/munge/munge.key", "a key that is only for this lab, and long enough");
-        host.sh("munged --force");
+        host.sh("mkdir -p /run/munge; munged --force");
     });
     lab.host(1).sh("slurmctld </dev/null >/dev/null 2>&1");
     lab.on_each_host(|host| drop(host.sh("slurmd </dev/null >/dev/null 2>&1")));
