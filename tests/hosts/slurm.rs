@@ -45,11 +45,13 @@ fn start_slurm(lab: &Lab) {
             "/etc/slurm/gres.conf",
             "Name=gpu Type=h100 File=/dev/full\nName=gpu Type=h100 File=/dev/zero\n",
         );
+        // Lab hosts have no cgroups, and only the v2 plugin insists on them.
+        host.write("/etc/slurm/cgroup.conf", "CgroupPlugin=cgroup/v1\n");
         host.write("/etc/munge/munge.key", "a key that is only for this lab, and long enough");
         host.sh("mkdir -p /run/munge; munged --force");
     });
-    lab.host(1).sh("slurmctld </dev/null >/dev/null 2>&1");
-    lab.on_each_host(|host| drop(host.sh("slurmd </dev/null >/dev/null 2>&1")));
+    lab.host(1).sh("slurmctld");
+    lab.on_each_host(|host| drop(host.sh("slurmd")));
     wait_until("the nodes are idle", || lab.host(1).sh("sinfo -hp gpu -o %T:%D") == "idle:4\n");
 }
 
@@ -185,12 +187,9 @@ fn gres_and_drained_nodes_are_findings(lab: &Lab) {
     assert!(run["findings"][0]["evidence"].as_str().unwrap().contains("(null)"));
     lab.host(1).sh("scontrol update nodename=node4 state=drain reason=fans");
     expect(validate(lab, "nodes = 4", ""), 4, &["node-unavailable node4", "too-few-nodes"]);
-    lab.host(1).sh("scontrol update nodename=node4 state=resume");
-    expect(
-        validate(lab, "nodes = 2\noptions = ['--constraint=absent']", ""),
-        4,
-        &["scheduler-error"],
-    );
+    expect(validate(lab, "nodes = 2", ""), 0, &["node-unavailable node4"]);
+    let refused = "nodes = 'node1'\noptions = ['--constraint=absent']";
+    expect(validate(lab, refused, ""), 4, &["scheduler-error"]);
 }
 
 fn containers_are_smoke_tested_first(lab: &Lab) {

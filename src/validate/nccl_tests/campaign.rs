@@ -5,7 +5,7 @@ use crate::{
     interrupt,
     profiles::Profile,
     validate::{
-        Code, Finding, Log, Settings, Severity, Subject, Validation,
+        Code, Finding, Log, Measurement, Settings, Severity, Subject, Validation,
         logs::{Kind, Standard},
     },
 };
@@ -80,7 +80,11 @@ impl<L: Launcher> Campaign<'_, L> {
 
         let asked = (nodes.count() * self.gpus, nodes.count());
         let listed = output.reader.ranks_and_nodes();
-        if !found.measurements.is_empty() && listed != Some(asked) {
+        // A log that has lost its head still shows the ranks, in the ratio of busbw to algbw.
+        let as_asked = |figure: &Measurement| {
+            listed.map_or(figure.settings.ranks == Some(asked.0), |listed| listed == asked)
+        };
+        if !found.measurements.iter().all(as_asked) {
             let (ranks, hosts) = listed.unwrap_or_default();
             let evidence = format!(
                 "{} ranks were started on {} nodes, but the log lists {ranks} on {hosts}",

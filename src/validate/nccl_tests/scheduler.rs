@@ -2,7 +2,6 @@
 
 use super::{
     kubernetes::{self, Kubernetes},
-    nodes::Nodes,
     slurm::{self, Slurm},
 };
 use crate::{
@@ -52,7 +51,7 @@ impl Scheduler {
             Self::Kubernetes(own) => {
                 Kubernetes::survey(own, settings, session, &events, &mut found)
                     .await
-                    .map(|(kubernetes, nodes): (_, Nodes)| kubernetes.render(&nodes))
+                    .map(|(kubernetes, nodes)| kubernetes.render(&nodes))
             }
         };
         job.ok_or_else(|| {
@@ -87,7 +86,7 @@ impl Scheduler {
                 if let Some((kubernetes, nodes)) =
                     Kubernetes::survey(own, settings, session, events, &mut found).await
                 {
-                    Kubernetes { keep, ..kubernetes }.validate(&nodes, &mut found).await;
+                    kubernetes.keeping(keep).validate(&nodes, &mut found).await;
                 }
             }
         }

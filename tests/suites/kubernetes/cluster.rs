@@ -32,8 +32,9 @@ impl Cluster {
     /// `None` means that the test should skip.
     pub fn start() -> Option<Self> {
         let path = format!("{ROOT}/target/kubernetes/bin:{}", std::env::var("PATH").unwrap());
-        let installed =
-            |program: &str| std::env::split_paths(&path).any(|folder| folder.join(program).exists());
+        let installed = |program: &str| {
+            std::env::split_paths(&path).any(|folder| folder.join(program).exists())
+        };
         let needed = [
             "etcd",
             "kube-apiserver",

@@ -20,7 +20,7 @@ use super::{
     test::expected_gpus,
 };
 use crate::{
-    error::{Context, Result},
+    error::{Context, Error, Result},
     events::Events,
     transport::Session,
     validate::{self, Code, Finding, Severity, Subject, Time, Validation, settings::Within},
@@ -64,7 +64,7 @@ impl Settings {
     }
 }
 
-pub struct Kubectl<'a> {
+struct Kubectl<'a> {
     shell: Shell<'a>,
     /// Those that choose the cluster and the namespace.
     options: Vec<String>,
@@ -98,13 +98,13 @@ impl<'a> Kubectl<'a> {
 }
 
 pub struct Kubernetes<'a> {
-    pub(super) settings: &'a validate::Settings,
-    pub(super) kubectl: Kubectl<'a>,
-    pub(super) events: &'a Events,
-    pub(super) blueprint: Blueprint<'a>,
+    settings: &'a validate::Settings,
+    kubectl: Kubectl<'a>,
+    events: &'a Events,
+    blueprint: Blueprint<'a>,
     /// The APIs that the cluster serves.
-    pub(super) apis: String,
-    pub(super) keep: bool,
+    apis: String,
+    keep: bool,
 }
 
 pub fn render_unaided(own: &Settings, settings: &validate::Settings, nodes: &Nodes) -> String {
@@ -123,7 +123,7 @@ impl<'a> Kubernetes<'a> {
         found: &mut Validation,
     ) -> Option<(Self, Nodes)> {
         let kubectl = Kubectl::new(own, session);
-        let unreachable = |error: crate::error::Error| {
+        let unreachable = |error: Error| {
             scheduler_error(error.hint("check `context` and `kubeconfig` under [kubernetes]"))
         };
         let apis = kubectl
@@ -177,6 +177,10 @@ impl<'a> Kubernetes<'a> {
                 Finding::new(code, Subject::Fleet, format!("the cluster does not serve {api}"))
             })
             .collect()
+    }
+
+    pub fn keeping(self, keep: bool) -> Self {
+        Self { keep, ..self }
     }
 
     pub fn render(&self, nodes: &Nodes) -> String {

@@ -15,8 +15,9 @@ use super::{
 };
 use crate::{
     events::Events,
+    interrupt,
     transport::Session,
-    validate::{self, Code, Finding, Log, Severity, Subject, Validation},
+    validate::{self, Code, Finding, Log, Subject, Validation},
 };
 use script::{Folder, SbatchOption, Script};
 
@@ -106,7 +107,8 @@ impl<'a> Slurm<'a> {
                 error.hint("set `output_dir` under [slurm] to a shared folder"),
             ));
         }
-        if let Some(script) = self.script(nodes).smoke_test() {
+        if let Some(script) = self.script(nodes).smoke_test().filter(|_| !interrupt::is_requested())
+        {
             let smoke = self.run_job(&script, "one GPU").await;
             let problem = smoke_problem(&smoke);
             found.findings.extend(smoke.notes);
@@ -131,14 +133,14 @@ impl Launcher for Slurm<'_> {
 fn smoke_problem(Launched { nodes, output, failure, .. }: &Launched) -> Option<Finding> {
     let subject = nodes.first().map_or(Subject::Fleet, |name| Subject::host(name));
     let line = |text| output.text.lines().find(|line| line.contains(text));
+    let ran =
+        failure.as_ref().is_none_or(|it| it.code == Code::TEST_CRASHED && !output.text.is_empty());
     let finding = if let Some(line) = line("unrecognized option '--container-image") {
         Finding::new(Code::SLURM_NO_PYXIS, subject, line)
     } else if let Some(line) = line("failed to import docker image") {
         Finding::new(Code::IMAGE_NOT_PULLED, subject, line)
-    } else if let Some(failure) = failure.clone().filter(|f| {
-        f.severity != Severity::Failure || f.code == Code::TEST_TIMED_OUT || output.text.is_empty()
-    }) {
-        failure
+    } else if !ran {
+        failure.clone()?
     } else if failure.is_some() || line("GPU 0:").is_none() {
         Finding::new(
             Code::NODE_SHORT_OF_GPUS,
