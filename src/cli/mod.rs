@@ -9,6 +9,7 @@ mod init;
 mod plan;
 mod playbook;
 mod recording;
+mod report;
 mod runs;
 mod scheduler;
 mod suites;
@@ -62,6 +63,8 @@ enum Command {
     Runs(runs::Runs),
     /// Compare two runs, two logs or two hosts
     Diff(diff::Diff),
+    /// Write a run as one HTML file
+    Report(report::Report),
     /// Show what templates see as `facts`
     Facts(facts::Facts),
     /// Print the task graph as DOT
@@ -230,6 +233,7 @@ pub async fn main() -> ExitCode {
         Command::Explain(command) => command.run(json),
         Command::Runs(command) => command.run(json),
         Command::Diff(command) => command.run(json),
+        Command::Report(command) => command.run(json),
         Command::Facts(command) => command.run(json).await,
         Command::Graph(command) => command.run(),
         Command::Playbook(command) => command.run(),

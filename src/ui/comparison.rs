@@ -12,7 +12,7 @@ use crate::runs::{Comparison, Difference, FigureChange};
 const NAMES_SHOWN: usize = 12;
 const FIGURES_SHOWN: usize = 40;
 
-fn label(section: Section) -> &'static str {
+pub(super) fn label(section: Section) -> &'static str {
     match section {
         Section::System => "system",
         Section::Driver => "driver",

@@ -3,5 +3,6 @@
 pub mod comparison;
 pub mod findings;
 pub mod progress;
+pub mod report;
 pub mod tasks;
 pub mod text;

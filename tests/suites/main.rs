@@ -8,6 +8,7 @@ mod health;
 mod kubernetes;
 mod localisation;
 mod logs;
+mod report;
 mod scheduler_settings;
 mod settings;
 mod simulated;
