@@ -41,6 +41,8 @@ pub struct Machine {
     pub gdrdrv_source: bool,
     pub nvswitches: usize,
     pub fabric_manager_runs: bool,
+    /// Their PCI addresses, whether or not a driver has taken them.
+    pub infiniband_controllers: Vec<String>,
     /// GPUs, adapters and the bridges above them, by address.
     pub pci: BTreeMap<String, PciDevice>,
     /// By the port's name.
@@ -78,6 +80,7 @@ impl Machine {
                 gdrdrv_source: exists("var/lib/dkms/gdrdrv"),
                 fabric_manager_runs: !gpus.is_empty() && runs(root, "nv-fabricmanage"),
                 nvswitches,
+                infiniband_controllers: pci::infiniband_controllers(root),
                 pci: pci::read(root, devices),
                 governors: governors(root),
                 kernel_log: KernelLog::read(root, &ports),

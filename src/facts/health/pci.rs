@@ -145,6 +145,16 @@ pub fn count_nvswitches(root: &Path) -> usize {
     files::list(root.join(DEVICES)).iter().filter(is_nvswitch).count()
 }
 
+/// InfiniBand controllers, except those that this host has given to a guest.
+pub fn infiniband_controllers(root: &Path) -> Vec<String> {
+    let is_ours = |device: &std::path::PathBuf| {
+        let driver = device.join("driver").read_link().unwrap_or_default();
+        sysfs::hex(device.join("class")) == Some(0x02_0700) && !driver.ends_with("vfio-pci")
+    };
+    let devices = files::list(root.join(DEVICES)).into_iter();
+    devices.filter(is_ours).map(|device| files::name_of(&device)).collect()
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;

@@ -135,7 +135,7 @@ fn roce(node: &Node) {
 
 faults! {
     adapter_missing on BareMetal: |node| node.remove("sys/class/infiniband/mlx5_2")
-        => ["rdma-port-missing c: 3 fabric ports"];
+        => ["rdma-port-missing c: 3 fabric ports", "rdma-port-missing c: no RDMA port: 0000:14:00.0"];
     port_down on Vm: |node| node.port("mlx5_2", "state", "1: DOWN") => ["rdma-port-down c mlx5_2"];
     a_port_outside_the_fabric_may_be_down on Vm: |node| node.port("mlx5_0", "state", "1: DOWN") => [];
     no_subnet_manager on Vm: |node| {

@@ -112,6 +112,17 @@ fn a_host_with_no_gpu_does_not_pass() {
 }
 
 #[test]
+fn a_lone_host_that_has_lost_a_gpu_or_its_rdma_driver_does_not_pass() {
+    let node = Node::new(Kind::BareMetal);
+    node.remove(format!("sys/bus/pci/devices/{}", node.gpu_pci(3)));
+    node.remove("sys/class/infiniband");
+    expect(
+        &validate(&[&node.read()], "").findings,
+        &["gpu-missing a: 3 GPUs", "rdma-port-missing a: 0000:04:00.0 0000:14:00.0"],
+    );
+}
+
+#[test]
 fn an_accepted_failure_is_still_shown() {
     let node = Node::new(Kind::BareMetal);
     node.pci(&node.gpu_pci(0), "iommu_group/type", "DMA");

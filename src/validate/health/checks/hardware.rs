@@ -1,5 +1,5 @@
-//! GPUs and ports that are missing, down or slow. This needs only the facts, so it is judged even
-//! when every other read has failed.
+//! GPUs and ports that are missing, down or slow. Most of this needs only the facts, so it is judged
+//! even when every other read has failed.
 
 use crate::validate::{
     Code, Finding,
@@ -14,7 +14,9 @@ pub fn check(hosts: &[Host], found: &mut Vec<Finding>) {
     let mut nodes = Vec::new();
     for host in hosts {
         let profile = host.profile();
-        found.extend(count_gpus(host.name, host.facts.gpus.len(), profile, most_gpus));
+        let counted = count_gpus(host.name, host.facts.gpus.len(), profile, most_gpus);
+        found.extend(counted.or_else(|| odd_gpu_count(host)));
+        found.extend(driverless_adapters(host));
         nodes.push(Node { name: host.name, facts: host.facts, profile });
     }
     let findings = Fabric::survey(&nodes, &first.settings.suites.rdma).findings;
@@ -24,4 +26,29 @@ pub fn check(hosts: &[Host], found: &mut Vec<Finding>) {
         Code::NO_RDMA_PORT => hosts.len() > 1,
         _ => true,
     }));
+}
+
+/// With no count to expect and no fleet to compare with, seven GPUs would pass.
+fn odd_gpu_count(host: &Host) -> Option<Finding> {
+    let (profile, count) = (host.profile()?, host.facts.gpus.len());
+    (profile.nvlinks.is_some() && profile.gpus.is_none() && !count.is_power_of_two()).then(|| {
+        let evidence = format!("{count} GPUs on the PCI bus; this model comes in 1, 2, 4 or 8");
+        host.finding(Code::GPU_MISSING, evidence)
+    })
+}
+
+fn driverless_adapters(host: &Host) -> Option<Finding> {
+    // A container may be shown only some ports, and ports that were chosen leave the rest unused.
+    let machine = host.machine.as_ref().ok().filter(|machine| !machine.is_container)?;
+    host.settings.suites.rdma.ports.is_empty().then_some(())?;
+    let has_port =
+        |pci: &&str| host.facts.ports.iter().any(|port| port.pci.as_deref() == Some(pci));
+    let controllers = machine.infiniband_controllers.iter().map(String::as_str);
+    let bare: Vec<_> = controllers.filter(|pci| !has_port(pci)).collect();
+    (!bare.is_empty()).then(|| {
+        let evidence = format!("on the PCI bus, but with no RDMA port: {}", bare.join(" "));
+        host.finding(Code::RDMA_PORT_MISSING, evidence)
+            .cause("the adapter's driver is not loaded, or failed to start it")
+            .fix("run `modprobe mlx5_ib`, and read `dmesg`")
+    })
 }
