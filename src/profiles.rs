@@ -130,7 +130,7 @@ impl Profile {
     }
 
     /// Kubernetes' labels have a dash for each space.
-    fn describes_model(&self, model: &str) -> bool {
+    pub fn describes_model(&self, model: &str) -> bool {
         let dashed = |text: &str| text.replace(' ', "-");
         self.gpu_models
             .iter()

@@ -152,7 +152,7 @@ fn a_pending_job_shows_its_reason_and_only_it_is_cancelled(lab: &Lab) {
         .host(2)
         .user_sh("sbatch --parsable -J fabprov-nccl -w node4 -o /dev/null --wrap 'sleep 600'");
     wait_until("their job runs", || queue(lab) == "fabprov-nccl:RUNNING\n");
-    let run = validate(lab, "", "start_timeout = '3s'");
+    let run = validate(lab, "", "start_timeout = '5s'");
     assert!(run.stderr.contains(" is waiting: "), "{run}");
     let run = expect(run, 4, &["job-not-started"]);
     assert!(run["findings"][0]["evidence"].as_str().unwrap().contains("Resources"), "{run}");

@@ -36,6 +36,7 @@ fn with_a_profile_and_nodes_rendering_needs_no_cluster() {
             job
         };
         let script = render("slurm");
+        assert!(script.starts_with("#!/bin/bash\n"), "{script}");
         assert!(
             script.contains("--nodes=3\n") && script.contains(&format!("--gres=gpu:{gpus}\n")),
             "{script}"

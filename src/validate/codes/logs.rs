@@ -63,6 +63,9 @@ codes! {
     LOG_UNEVEN "log-uneven" Warning
         "the log holds several runs, nodes or ranks, and they disagree; the slowest was judged"
         "find what changed between them; `fabprov diff` compares two logs"
+    LOG_OTHER_GPU "log-other-gpu" Warning
+        "the profile is for another GPU, so its floors may be too low or too high"
+        "name the right profile, or none"
     NCCL_WARNING "nccl-warning" Warning
         "NCCL printed a warning"
         "run with NCCL_DEBUG=INFO to see what led to it"

@@ -66,7 +66,7 @@ pub async fn watch(
             pause = LONGEST_PAUSE.min(pause.mul_f32(1.25));
         }
     };
-    interrupt::unless_requested(watching).await.unwrap_or_else(|| Err(interrupted()))
+    interrupt::unless_requested(watching).await.ok_or_else(interrupted)?
 }
 
 pub fn timed_out(job: &str, settings: &Settings) -> Finding {

@@ -46,7 +46,7 @@ impl Cluster {
         ];
         if let Some(program) = needed.into_iter().find(|program| !installed(program)) {
             // Unlike eprintln!, this is not captured by the test runner.
-            writeln!(std::io::stderr(), "skipped: {program} is not installed").unwrap();
+            let _ = writeln!(std::io::stderr(), "skipped: {program} is not installed");
             return None;
         }
         let listeners = [(); 3].map(|()| TcpListener::bind("127.0.0.1:0").unwrap());

@@ -76,7 +76,7 @@ fn a_healthy_cluster_passes_and_is_left_clean(cluster: &Cluster) {
 
 fn gb200_gets_a_compute_domain_and_keep_keeps_both(cluster: &Cluster) {
     let inventory = "profile = 'crusoe-gb200'\n[kubernetes]\nnodes = 2\n[suites.nccl-tests]\nfloors.pair_all_reduce = 400";
-    let run = expect(cluster.fabprov(inventory, &["--keep"]), 0, &["job-left"]);
+    let run = expect(cluster.fabprov(inventory, &["--keep"]), 0, &["job-left", "log-other-gpu"]);
     assert_eq!(jobs(cluster).lines().count(), 2);
     let fix = run["findings"][0]["fix"].as_str().unwrap();
     cluster.kubectl(&fix.strip_prefix("run `kubectl ").unwrap().replace(['`', '\''], ""));

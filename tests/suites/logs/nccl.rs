@@ -56,6 +56,12 @@ fn the_floor_follows_the_gpu_the_nodes_and_the_size() {
 }
 
 #[test]
+fn a_profile_for_another_gpu_is_pointed_out() {
+    assert_eq!(outcome(&judge(&healthy(), Some("a100"))), "Pass: log-other-gpu");
+    assert_eq!(outcome(&judge(&healthy(), Some("crusoe-h100"))), "Pass");
+}
+
+#[test]
 fn a_slow_in_place_figure_or_a_collapse_at_another_large_size_fails() {
     let log = healthy();
     let (before, after) = log.rsplit_once("461.25").unwrap();

@@ -90,6 +90,7 @@ impl Ended {
         }
 
         let profile = self.profile(standard);
+        found.findings.extend(self.other_gpu(standard));
         let metric = self.metric(profile);
         let mut floor = None;
         if self.ranks() == Some(1) || run.peak == 0.0 && largest.out_of_place.algbw >= 0.1 {
@@ -159,6 +160,15 @@ impl Ended {
             let first = fitting.next()?;
             fitting.all(|other| other.name == first.name).then_some(first)
         })
+    }
+
+    fn other_gpu(&self, standard: &Standard) -> Option<Finding> {
+        let profile = standard.profile.filter(|profile| !profile.gpu_models.is_empty())?;
+        let models = &self.shape.models;
+        let model =
+            models.first().filter(|_| !models.iter().any(|it| profile.describes_model(it)))?;
+        let evidence = format!("it ran on {model}, and the profile is {}", profile.name);
+        Some(standard.finding(Code::LOG_OTHER_GPU, evidence))
     }
 
     /// An excerpt without rank lines is taken to be of full nodes.
