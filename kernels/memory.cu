@@ -26,14 +26,14 @@ extern "C" __global__ void verify(const uint4 *__restrict__ memory, u64 units, u
     }
 }
 
-// Marking the loads evict-last makes L2 drain the stores first, which is worth 0.3% on an H100.
+// Marking the loads evict-last makes L2 drain the stores first, which is worth 1.3% on an H100.
 extern "C" __global__ void copy(uint4 *to, const uint4 *from, u64 units) {
     u64 unit = thread_index();
     if (unit >= units) return;
     u64 policy;
     uint4 value;
     asm("createpolicy.fractional.L2::evict_last.b64 %0, 1.0;" : "=l"(policy));
-    asm volatile("ld.global.L1::no_allocate.L2::cache_hint.v4.u32 {%0, %1, %2, %3}, [%4], %5;"
+    asm volatile("ld.global.nc.L1::no_allocate.L2::cache_hint.L2::256B.v4.u32 {%0, %1, %2, %3}, [%4], %5;"
                  : "=r"(value.x), "=r"(value.y), "=r"(value.z), "=r"(value.w)
                  : "l"(from + unit), "l"(policy));
     to[unit] = value;

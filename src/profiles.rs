@@ -13,7 +13,7 @@ use crate::{
         ports::{LinkLayer, Port},
         sysfs,
     },
-    validate::metric::Metric,
+    metric::Metric,
 };
 
 static BUNDLED: Dir = include_dir!("$CARGO_MANIFEST_DIR/profiles");

@@ -89,6 +89,7 @@ macro_rules! commands {
         #[derive(Clone, Debug, Serialize, Deserialize)]
         pub enum AnyAnswer { $($command($answer),)* }
 
+        #[cfg(target_os = "linux")]
         impl AnyCommand {
             pub fn run(self, state: &mut State) -> Outcome<AnyAnswer> {
                 match self { $(Self::$command(it) => it.run(state).map(AnyAnswer::$command),)* }

@@ -3,6 +3,8 @@
 //! They run in a worker, a child process of the agent, so that a hung GPU can be abandoned. A worker
 //! reads one command a line and writes one outcome a line, and it ends when its input does.
 
+#[cfg(target_os = "linux")]
+mod affinity;
 pub mod cuda;
 pub mod gpu;
 pub mod libraries;
@@ -30,6 +32,7 @@ const IDLE_LIMIT: Duration = Duration::from_secs(15 * 60);
 #[derive(Default)]
 pub struct State {
     gpu: Option<gpu::Monitored>,
+    #[cfg(target_os = "linux")]
     end: Option<rdma::End>,
     rank: Option<nccl::Rank>,
 }
@@ -38,6 +41,7 @@ fn opened<'a, T>(slot: &'a mut Option<T>, what: &str) -> Outcome<&'a mut T> {
     slot.as_mut().ok_or_else(|| Failure::failed(format!("the worker has not opened {what}")))
 }
 
+#[cfg(target_os = "linux")]
 pub fn child_main() -> ExitCode {
     let Ok(mut outcomes) = system::take_stdout() else { return ExitCode::FAILURE };
     let (sender, commands) = mpsc::channel();

@@ -26,18 +26,36 @@ const DAEMONS: [&str; 10] = [
 pub fn users() -> Vec<String> {
     // Open files tell even when NVML is broken, as it is after an upgrade; but only root sees
     // those of other accounts.
-    let from_nvml = if Uid::effective().is_root() { BTreeSet::new() } else { nvml_processes() };
-    users_under(Path::new("/proc"), &from_nvml)
+    let from_nvml = if Uid::effective().is_root() { Some(BTreeSet::new()) } else { ask_nvml() };
+    let mut users = users_under(Path::new("/proc"), from_nvml.as_ref().unwrap_or(&BTreeSet::new()));
+    users.extend(
+        from_nvml.is_none().then(|| {
+            "without root or a working NVML, other accounts' jobs can't be ruled out".into()
+        }),
+    );
+    users
 }
 
-fn nvml_processes() -> BTreeSet<u32> {
-    let Ok(nvml) = nvml_wrapper::Nvml::init() else { return BTreeSet::new() };
+/// `None` if it fails, as it does after an upgrade, or hangs, as on a GPU that has fallen off the bus.
+fn ask_nvml() -> Option<BTreeSet<u32>> {
+    let (sender, answer) = std::sync::mpsc::channel();
+    std::thread::spawn(move || sender.send(nvml_processes()));
+    answer.recv_timeout(std::time::Duration::from_secs(30)).ok()?
+}
+
+fn nvml_processes() -> Option<BTreeSet<u32>> {
+    if !Path::new("/dev/nvidiactl").exists() {
+        return Some(BTreeSet::new());
+    }
+    let nvml = nvml_wrapper::Nvml::init().ok()?;
     let devices =
         (0..nvml.device_count().unwrap_or(0)).filter_map(|index| nvml.device_by_index(index).ok());
-    devices
-        .flat_map(|device| device.running_compute_processes().unwrap_or_default())
-        .map(|process| process.pid)
-        .collect()
+    Some(
+        devices
+            .flat_map(|device| device.running_compute_processes().unwrap_or_default())
+            .map(|process| process.pid)
+            .collect(),
+    )
 }
 
 fn users_under(proc: &Path, known_gpu_users: &BTreeSet<u32>) -> Vec<String> {

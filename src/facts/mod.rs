@@ -1,6 +1,7 @@
 //! What a host is. Everything here is read from files, so that it is cheap enough for every run.
 
 pub mod busy;
+pub mod counters;
 pub mod gpus;
 pub mod health;
 mod network;

@@ -1,10 +1,9 @@
 //! Reads one-value files. What is absent or malformed is `None`.
 
-use std::{fs, path::Path, str::FromStr};
+use std::{path::Path, str::FromStr};
 
-pub fn text(path: impl AsRef<Path>) -> Option<String> {
-    Some(fs::read_to_string(path).ok()?.trim().to_owned()).filter(|text| !text.is_empty())
-}
+use crate::system::files;
+pub use crate::system::read_value as text;
 
 pub fn number<T: FromStr>(path: impl AsRef<Path>) -> Option<T> {
     text(path)?.parse().ok()
@@ -16,8 +15,5 @@ pub fn hex(path: impl AsRef<Path>) -> Option<u32> {
 
 /// The entries of a folder, sorted.
 pub fn names(folder: impl AsRef<Path>) -> Vec<String> {
-    let entries = fs::read_dir(folder).into_iter().flatten().flatten();
-    let mut names: Vec<_> = entries.filter_map(|e| e.file_name().into_string().ok()).collect();
-    names.sort();
-    names
+    files::list(folder).iter().map(|path| files::name_of(path)).collect()
 }

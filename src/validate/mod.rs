@@ -7,7 +7,7 @@ pub mod gpu;
 pub mod health;
 pub mod logs;
 mod measurement;
-pub mod metric;
+
 pub mod nccl;
 pub mod nccl_tests;
 pub mod rdma;
@@ -16,6 +16,8 @@ mod speed;
 mod worker;
 
 use std::path::PathBuf;
+
+pub use crate::metric;
 
 pub use codes::{Code, Severity, TOPICS};
 pub use finding::{Finding, Subject};
@@ -110,6 +112,9 @@ pub enum Verdict {
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Validation {
     pub verdict: Verdict,
+    /// Those that were started.
+    #[serde(default)]
+    pub suites: Vec<Suite>,
     pub findings: Vec<Finding>,
     pub measurements: Vec<Measurement>,
     pub sensors: Vec<Sensors>,
@@ -140,6 +145,7 @@ impl Validation {
     }
 
     pub fn absorb(&mut self, other: Self) {
+        self.suites.extend(other.suites);
         self.findings.extend(other.findings);
         self.measurements.extend(other.measurements);
         self.sensors.extend(other.sensors);
@@ -196,6 +202,7 @@ pub async fn run(
         ));
     }
     for &suite in Suite::ALL.iter().filter(|suite| suites.contains(suite)) {
+        found.suites.push(suite);
         let mut context = Context { suite, targets: Vec::new(), settings, force, events };
         let obstacles =
             join_all(targets.iter().map(|target| obstacle(target, force || !suite.is_load())))

@@ -19,6 +19,9 @@ use crate::bench::{
 pub const MATRIX_TILE: usize = 64;
 /// `LOADS` in memory.cu.
 const VERIFY_LOADS: u64 = 4;
+/// The streaming kernels ask for shared memory that they never use. It shrinks L1, and so the loads in
+/// flight, and an H100's memory serves the shorter queue 1% faster. Every thread slot still fills.
+const UNUSED_SHARED_BYTES: u32 = 40 << 10;
 const NO_FAULTS: [u64; 2] = [0, u64::MAX];
 
 pub struct Kernels {
@@ -72,12 +75,22 @@ impl Gpu {
     pub fn verify(&self, span: Span, pattern: Pattern) -> Outcome<()> {
         let units = count(span, UNIT_BYTES);
         let arguments = [span.address(), units, pattern.seed, pattern.flip, self.kernels.tally];
-        self.launch(&self.kernels.verify, units.div_ceil(VERIFY_LOADS), 128, &arguments)
+        self.launch_with(
+            &self.kernels.verify,
+            units.div_ceil(VERIFY_LOADS),
+            (512, UNUSED_SHARED_BYTES),
+            &arguments,
+        )
     }
 
     pub fn copy(&self, to: Span, from: Span) -> Outcome<()> {
         let units = count(to, UNIT_BYTES).min(count(from, UNIT_BYTES));
-        self.launch(&self.kernels.copy, units, 1024, &[to.address(), from.address(), units])
+        self.launch_with(
+            &self.kernels.copy,
+            units,
+            (1024, UNUSED_SHARED_BYTES),
+            &[to.address(), from.address(), units],
+        )
     }
 
     pub fn compare(&self, left: Span, right: Span) -> Outcome<()> {
@@ -136,12 +149,19 @@ impl Gpu {
         block: u32,
         arguments: &[u64],
     ) -> Outcome<()> {
+        self.launch_with(kernel, threads, (block, 0), arguments)
+    }
+
+    fn launch_with(
+        &self,
+        kernel: &CudaFunction,
+        threads: u64,
+        (block, shared_mem_bytes): (u32, u32),
+        arguments: &[u64],
+    ) -> Outcome<()> {
         let blocks = u32::try_from(threads.div_ceil(block.into())).map_err(Failure::failed)?;
-        let shape = LaunchConfig {
-            grid_dim: (blocks, 1, 1),
-            block_dim: (block, 1, 1),
-            shared_mem_bytes: 0,
-        };
+        let shape =
+            LaunchConfig { grid_dim: (blocks, 1, 1), block_dim: (block, 1, 1), shared_mem_bytes };
         let mut launch = self.stream.launch_builder(kernel);
         for argument in arguments {
             launch.arg(argument);

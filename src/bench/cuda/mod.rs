@@ -4,7 +4,7 @@
 mod buffer;
 mod kernels;
 
-use std::{env, ffi::CString, path::Path, sync::Arc};
+use std::{env, ffi::CString, sync::Arc};
 
 pub use buffer::{Buffer, Pinned, Span};
 use cudarc::driver::{
@@ -17,7 +17,6 @@ pub use kernels::MATRIX_TILE;
 use super::{
     libraries::Library,
     messages::{Failure, FailureKind, Outcome},
-    system,
 };
 
 /// All work goes through `stream`, in order.
@@ -53,7 +52,8 @@ impl From<DriverError> for Failure {
 impl Gpu {
     /// Also moves this thread to the GPU's NUMA node.
     pub fn open(pci: &str) -> Outcome<Self> {
-        system::pin_near(&Path::new("/sys/bus/pci/devices").join(pci));
+        #[cfg(target_os = "linux")]
+        super::affinity::pin_near(&std::path::Path::new("/sys/bus/pci/devices").join(pci));
         let context = CudaContext::new(ordinal(pci)?)?;
         let (major, minor) = context.compute_capability()?;
         if major < 8 {

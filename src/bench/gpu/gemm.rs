@@ -20,7 +20,7 @@ use crate::{
         pattern::Pattern,
         stat::Stat,
     },
-    validate::metric::Metric,
+    metric::Metric,
 };
 
 pub const SIDE: usize = 8192;

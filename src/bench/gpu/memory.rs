@@ -10,7 +10,7 @@ use crate::{
         messages::{FailureKind, Outcome},
         pattern::{Faults, Pattern},
     },
-    validate::metric::Metric,
+    metric::Metric,
 };
 
 const GIB: usize = 1 << 30;
@@ -34,7 +34,9 @@ impl Hbm {
         under_load(state, |gpu| {
             // A smaller buffer would measure the cache and the launch as well.
             let free = gpu.free_bytes()?;
-            let Some(bytes) = [16 * GIB, 4 * GIB].into_iter().find(|b| 2 * b + GIB <= free) else {
+            let Some(bytes) =
+                [32 * GIB, 16 * GIB, 4 * GIB].into_iter().find(|b| 2 * b + GIB <= free)
+            else {
                 let message = format!("it needs 9 GiB of free memory, and {} are free", free / GIB);
                 return Err(FailureKind::Unsupported.because(message));
             };

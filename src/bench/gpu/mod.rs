@@ -18,7 +18,7 @@ pub use telemetry::{Telemetry, Throttle, require_idle};
 use super::{
     State, cuda::Gpu, libraries::Library, messages::Outcome, opened, pattern::Faults, stat::Stat,
 };
-use crate::validate::metric::Metric;
+use crate::metric::Metric;
 
 /// A speed, and the check of the data that was moved or computed at that speed.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]

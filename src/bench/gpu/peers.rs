@@ -12,7 +12,7 @@ use crate::{
         messages::Outcome,
         pattern::Pattern,
     },
-    validate::metric::Metric,
+    metric::Metric,
 };
 
 const BYTES: usize = 512 << 20;

@@ -1,63 +1,22 @@
 //! One end of an RDMA test. The controller carries each end's `Endpoint` to the other, so the hosts
-//! need no TCP port.
-#![allow(unsafe_code)]
+//! need no TCP port. The messages are here, and the work is in `verbs`, which only Linux can build.
 
 mod address;
-mod bandwidth;
-pub mod counters;
-mod latency;
-mod queues;
-mod region;
+#[cfg(target_os = "linux")]
+mod verbs;
 
-use std::{
-    path::{Path, PathBuf},
-    sync::Arc,
-};
+use std::time::Duration;
 
+pub use crate::facts::counters::CounterChange;
 pub use address::Address;
-pub use bandwidth::{Shape, Verify, Write, Written};
-pub use counters::CounterChange;
-pub use latency::{Echo, Latency, PING_BYTES, Ping};
-use queues::Queues;
-use region::Region;
-pub use region::{Memory, Registration, Remote};
 use serde::{Deserialize, Serialize};
-use sideway::ibverbs::{
-    device::{DeviceInfo, DeviceList},
-    device_context::DeviceContext,
-};
+#[cfg(target_os = "linux")]
+pub use verbs::End;
 
-use super::{
-    State,
-    gpu::require_idle,
-    libraries::Library,
-    messages::{Failure, FailureKind, Outcome},
-    opened, system,
-};
-use crate::{error::Context, facts::ports::Port};
+use super::{messages::Outcome, pattern::Pattern, stat::Stat};
+use crate::facts::ports::Port;
 
-pub struct End {
-    // Queues are dropped first, so that nothing writes to a freed region.
-    queues: Queues,
-    host: Region,
-    gpu: Option<Region>,
-    shape: Shape,
-    own: Endpoint,
-    peer: Option<Endpoint>,
-    folder: PathBuf,
-    counters_before: counters::Counters,
-}
-
-/// What a peer needs to write to this end.
-#[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct Endpoint {
-    pub address: Address,
-    queue_pairs: Vec<u32>,
-    first_packet: u32,
-    host: Remote,
-    /// `None` when no GPU was asked for.
-    pub gpu: Option<Outcome<Remote>>,
-}
+pub const PING_BYTES: usize = 8;
 
 /// Choices that the fabric's owner may have made.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -77,55 +36,15 @@ pub struct OpenPort {
     pub route: Route,
 }
 
-impl OpenPort {
-    pub fn run(self, state: &mut State) -> Outcome<Endpoint> {
-        let name = &self.port.device;
-        system::pin_near(&Path::new("/sys/class/infiniband").join(name).join("device"));
-        let (context, mtu) = open(&self.port)?;
-        let folder = self.port.folder(Path::new("/"));
-        let address = address::find(&folder, self.port.link_layer, mtu, self.route)?;
-
-        let domain = verbs(context.alloc_pd(), "cannot make a protection domain")?;
-        let host = Region::on_host(&domain, self.shape.buffer_bytes())?;
-        let gpu = self.gpu.map(|pci| {
-            require_idle(&pci, self.force)?;
-            Region::on_gpu(&domain, &pci, self.shape.buffer_bytes())
-        });
-        let queues = Queues::new(&context, &domain, self.shape, self.port.port, self.route)?;
-        let own = Endpoint {
-            address,
-            queue_pairs: queues.numbers(),
-            first_packet: fastrand::u32(..1 << 24),
-            host: host.remote(),
-            gpu: gpu.as_ref().map(|gpu| gpu.as_ref().map(Region::remote).map_err(Clone::clone)),
-        };
-        state.end = Some(End {
-            queues,
-            host,
-            gpu: gpu.and_then(Result::ok),
-            shape: self.shape,
-            own: own.clone(),
-            peer: None,
-            counters_before: counters::read(&folder),
-            folder,
-        });
-        Ok(own)
-    }
-}
-
-/// The port's adapter, and its active MTU in bytes.
-fn open(port: &Port) -> Outcome<(Arc<DeviceContext>, u32)> {
-    Library::Verbs.require()?;
-    let name = &port.device;
-    let devices = DeviceList::new().map_err(|cause| Failure::failed(reason(&cause)))?;
-    let device = devices.iter().find(|device| device.name() == *name).ok_or_else(|| {
-        FailureKind::MissingLibrary
-            .because(format!("libibverbs has no provider for {name}, or no device node"))
-            .hint("install ibverbs-providers, and check that /dev/infiniband/uverbs* exist")
-    })?;
-    let context = verbs(device.open(), "cannot open the adapter")?;
-    let mtu = verbs(context.query_port(port.port), "cannot query the port")?.active_mtu();
-    Ok((context, 128 << mtu as u32))
+/// What a peer needs to write to this end.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Endpoint {
+    pub address: Address,
+    queue_pairs: Vec<u32>,
+    first_packet: u32,
+    host: Remote,
+    /// `None` when no GPU was asked for.
+    pub gpu: Option<Outcome<Remote>>,
 }
 
 /// sysfs does not show them.
@@ -134,61 +53,92 @@ pub struct ReadMtus {
     pub ports: Vec<Port>,
 }
 
-impl ReadMtus {
-    pub fn run(self, _: &mut State) -> Outcome<Vec<Outcome<u32>>> {
-        Library::Verbs.require()?;
-        Ok(self.ports.iter().map(|port| Ok(open(port)?.1)).collect())
-    }
-}
-
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Connect {
     pub peer: Endpoint,
 }
 
-impl Connect {
-    pub fn run(self, state: &mut State) -> Outcome<()> {
-        let end = opened(&mut state.end, "a port")?;
-        end.queues.connect(&end.own, &self.peer)?;
-        end.peer = Some(self.peer);
-        Ok(())
-    }
-}
-
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct ReadCounters;
 
-impl ReadCounters {
-    pub fn run(self, state: &mut State) -> Outcome<Vec<CounterChange>> {
-        let end = opened(&mut state.end, "a port")?;
-        Ok(counters::changes(&end.counters_before, &counters::read(&end.folder)))
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Memory {
+    Gpu,
+    Host,
+}
+
+/// How the adapter reaches GPU memory.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Registration {
+    DmaBuf,
+    Peermem,
+}
+
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+pub struct Remote {
+    pub address: u64,
+    pub key: u32,
+    pub registration: Option<Registration>,
+}
+
+/// How much is in flight.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Shape {
+    pub message_bytes: usize,
+    pub queue_pairs: usize,
+    /// Messages in flight on each queue pair.
+    pub depth: usize,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Write {
+    pub memory: Memory,
+    pub pattern: Pattern,
+    pub duration: Duration,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Written {
+    /// The median of ten windows, or the overall average if that is lower: a stall must count.
+    pub gbps: Stat,
+    /// Smaller than the shape asked for if the link would take too long to drain that.
+    pub shape: Shape,
+}
+
+/// Checks, on the receiving end, the last message of each queue pair.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Verify {
+    pub memory: Memory,
+    pub pattern: Pattern,
+    pub shape: Shape,
+}
+
+/// Needs `Echo` at the other end.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Ping {
+    pub memory: Memory,
+    pub duration: Duration,
+}
+
+/// In microseconds.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Latency {
+    pub p50: Stat,
+    pub p99: f64,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Echo {
+    pub memory: Memory,
+}
+
+impl std::fmt::Display for Registration {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.write_str(match self {
+            Self::DmaBuf => "DMA-BUF",
+            Self::Peermem => "peermem",
+        })
     }
-}
-
-/// The connected queues, with this end's and the peer's memory of one kind.
-struct Link<'a> {
-    queues: &'a mut Queues,
-    local: &'a mut Region,
-    remote: Remote,
-}
-
-impl End {
-    fn link(&mut self, memory: Memory) -> Outcome<Link<'_>> {
-        let peer = opened(&mut self.peer, "a connection")?;
-        let (local, remote) = match (memory, &mut self.gpu, &peer.gpu) {
-            (Memory::Host, ..) => (&mut self.host, peer.host),
-            (Memory::Gpu, Some(local), Some(Ok(remote))) => (local, *remote),
-            (Memory::Gpu, ..) => return Err(Failure::failed("an end has no GPU memory")),
-        };
-        Ok(Link { queues: &mut self.queues, local, remote })
-    }
-}
-
-/// sideway keeps the system's reason at the end of a chain of sources.
-fn reason(error: &dyn std::error::Error) -> String {
-    error.source().map_or_else(|| error.to_string(), reason)
-}
-
-fn verbs<T>(result: Result<T, impl std::error::Error>, doing: &str) -> Outcome<T> {
-    Ok(result.map_err(|cause| reason(&cause)).context(doing)?)
 }

@@ -8,7 +8,7 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 
 use super::Traffic;
-use crate::bench::rdma::{CounterChange, counters};
+use crate::facts::counters::{self, CounterChange};
 use crate::facts::ports::{self, LinkLayer, Port};
 use crate::facts::sysfs;
 

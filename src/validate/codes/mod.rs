@@ -1,5 +1,7 @@
 //! Every kind of finding. Stored runs hold the ids, so one is never renamed or removed.
 
+use std::cmp::Ordering;
+
 use serde::{Deserialize, Deserializer, Serialize, Serializer, de::Error as _};
 
 /// The gravest first.
@@ -12,10 +14,10 @@ pub enum Severity {
     Warning,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Code(&'static Definition);
 
-#[derive(Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Debug, PartialEq, Eq)]
 struct Definition {
     id: &'static str,
     severity: Severity,
@@ -70,6 +72,20 @@ impl Code {
     /// The likely cause and the fix, unless a finding knows better.
     pub fn advice(self) -> (&'static str, &'static str) {
         (self.0.cause, self.0.fix)
+    }
+}
+
+/// As they are listed, which puts causes before their symptoms.
+impl Ord for Code {
+    fn cmp(&self, other: &Self) -> Ordering {
+        let place = |code: &Self| Self::all().position(|listed| listed.id() == code.id());
+        if self.id() == other.id() { Ordering::Equal } else { place(self).cmp(&place(other)) }
+    }
+}
+
+impl PartialOrd for Code {
+    fn partial_cmp(&self, other: &Self) -> Option<Ordering> {
+        Some(self.cmp(other))
     }
 }
 

@@ -6,7 +6,6 @@ use std::{
 };
 
 use cudarc::driver::sys::{self, CUmemRangeHandleType, CUpointer_attribute};
-use serde::{Deserialize, Serialize};
 use sideway::ibverbs::{
     AccessFlags, memory_region::MemoryRegion, protection_domain::ProtectionDomain,
 };
@@ -16,42 +15,12 @@ use crate::bench::{
     cuda::{Buffer, Gpu},
     messages::{FailureKind, Outcome},
     pattern::{Faults, Pattern},
+    rdma::{Registration, Remote},
 };
 
 const HOST_PAGE: usize = 4096;
 /// CUDA gives an allocation of whole pages its own aligned range, which DMA-BUF needs.
 const GPU_PAGE: usize = 2 << 20;
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
-#[serde(rename_all = "snake_case")]
-pub enum Memory {
-    Gpu,
-    Host,
-}
-
-/// How the adapter reaches GPU memory.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(rename_all = "snake_case")]
-pub enum Registration {
-    DmaBuf,
-    Peermem,
-}
-
-impl std::fmt::Display for Registration {
-    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        f.write_str(match self {
-            Self::DmaBuf => "DMA-BUF",
-            Self::Peermem => "peermem",
-        })
-    }
-}
-
-#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
-pub struct Remote {
-    pub address: u64,
-    pub key: u32,
-    pub registration: Option<Registration>,
-}
 
 pub struct Region {
     registered: Arc<MemoryRegion>,

@@ -3,38 +3,22 @@
 //! Each write carries an immediate value, so its arrival shows in the completion queue. Polling the
 //! buffer instead, as `ib_write_lat` does, is not possible for GPU memory.
 
-use std::time::{Duration, Instant};
+use std::time::Instant;
 
-use serde::{Deserialize, Serialize};
-
-use super::{Link, Memory, queues::Completion};
+use super::{Link, queues::Completion};
 use crate::bench::{
     State,
     messages::Outcome,
     opened,
+    rdma::{Echo, Latency, PING_BYTES, Ping},
     stat::{Stat, quantile, sorted},
 };
 
-pub const PING_BYTES: usize = 8;
 const WARM_UP: usize = 10;
 const FEWEST: usize = 20;
 const MOST: usize = 10_000;
 const MORE: u32 = 0;
 const LAST: u32 = u32::MAX;
-
-/// Needs `Echo` at the other end.
-#[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct Ping {
-    pub memory: Memory,
-    pub duration: Duration,
-}
-
-/// In microseconds.
-#[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct Latency {
-    pub p50: Stat,
-    pub p99: f64,
-}
 
 impl Ping {
     pub fn run(self, state: &mut State) -> Outcome<Latency> {
@@ -65,11 +49,6 @@ impl Ping {
         let samples = sorted(samples);
         Ok(Latency { p99: quantile(&samples, 0.99), p50: Stat::of(samples)? })
     }
-}
-
-#[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct Echo {
-    pub memory: Memory,
 }
 
 impl Echo {

@@ -2,14 +2,13 @@
 
 use std::time::{Duration, Instant};
 
-use serde::{Deserialize, Serialize};
-
-use super::{Link, Memory, queues::Completion};
+use super::{Link, queues::Completion};
 use crate::bench::{
     State,
     messages::Outcome,
     opened,
-    pattern::{Faults, Pattern},
+    pattern::Faults,
+    rdma::{Shape, Verify, Write, Written},
     stat::Stat,
 };
 
@@ -17,15 +16,6 @@ const WINDOWS: u32 = 10;
 /// At 400 Gb/s the default shape drains in 11 ms.
 const DRAIN_LIMIT: Duration = Duration::from_millis(100);
 const SMALLEST_MESSAGE: usize = 4096;
-
-/// How much is in flight.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Shape {
-    pub message_bytes: usize,
-    pub queue_pairs: usize,
-    /// Messages in flight on each queue pair.
-    pub depth: usize,
-}
 
 impl Shape {
     /// Each queue pair has a slot of its own: relaxed ordering leaves overlapping writes undefined.
@@ -46,21 +36,6 @@ impl Shape {
             Self { depth: full.depth.min(2 * self.depth), ..self }
         }
     }
-}
-
-#[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct Write {
-    pub memory: Memory,
-    pub pattern: Pattern,
-    pub duration: Duration,
-}
-
-#[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct Written {
-    /// The median of ten windows, or the overall average if that is lower: a stall must count.
-    pub gbps: Stat,
-    /// Smaller than the shape asked for if the link would take too long to drain that.
-    pub shape: Shape,
 }
 
 impl Write {
@@ -136,14 +111,6 @@ impl Link<'_> {
         }
         Ok(marks)
     }
-}
-
-/// Checks, on the receiving end, the last message of each queue pair.
-#[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct Verify {
-    pub memory: Memory,
-    pub pattern: Pattern,
-    pub shape: Shape,
 }
 
 impl Verify {
