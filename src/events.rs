@@ -20,6 +20,16 @@ pub enum EventKind {
     Ended(Option<String>),
 }
 
+/// What only the operator can answer.
+pub enum Question {
+    SudoPassword,
+    /// Of this key file.
+    Passphrase(std::path::PathBuf),
+}
+
+/// It blocks until it has the answer. `None` if there is nobody to ask.
+pub type Ask = fn(Question) -> Option<String>;
+
 /// The sending end of the event stream. The default one discards everything.
 #[derive(Clone, Debug, Default)]
 pub struct Events(Option<mpsc::UnboundedSender<Event>>);

@@ -7,7 +7,7 @@ use clap::Args;
 
 use super::recording::Recording;
 use super::suites::SuiteOptions;
-use super::{Exit, Hosts, plan, print, require_hosts, sudo_password, tell};
+use super::{Exit, Hosts, plan, print, prompt::ask_operator, require_hosts, tell};
 use crate::engine::{Fleet, Permissions};
 use crate::error::Result;
 use crate::runs::{Command, HostReport, Status, Store};
@@ -72,7 +72,7 @@ impl Apply {
         require_hosts(&project)?;
         let suites = self.suites.load(Some(&project))?;
         let events = ui::progress::start();
-        let fleet = Fleet::new(&project, &suites.settings, events.clone(), sudo_password).await?;
+        let fleet = Fleet::new(&project, &suites.settings, events.clone(), ask_operator).await?;
         let Self { force, no_reboot, reboot_controller, .. } = self;
         let mut permissions =
             Permissions { force, no_reboot, reboot_controller, approved_reboots: None };

@@ -7,7 +7,7 @@ use serde::Serialize;
 use serde_json::Value;
 
 use super::suites::SuiteOptions;
-use super::{Exit, Hosts, print, print_json, require_hosts, sudo_password};
+use super::{Exit, Hosts, print, print_json, prompt::ask_operator, require_hosts};
 use crate::engine::Fleet;
 use crate::error::{Context, Error, Result};
 use crate::ui::{self, text};
@@ -45,7 +45,7 @@ impl Facts {
         require_hosts(&project)?;
         let suites = SuiteOptions::default().load(Some(&project))?;
         let fleet =
-            Fleet::new(&project, &suites.settings, ui::progress::start(), sudo_password).await?;
+            Fleet::new(&project, &suites.settings, ui::progress::start(), ask_operator).await?;
         let (hosts, targets) = (fleet.survey().await, fleet.targets());
         fleet.close().await;
         let exit = Exit::of_hosts(&hosts);

@@ -4,6 +4,7 @@ use std::fmt::Write;
 
 use clap::Args;
 
+use super::suites::SuiteOptions;
 use super::{Exit, Hosts, print};
 use crate::error::Result;
 use crate::resources::Role;
@@ -18,6 +19,8 @@ impl Graph {
     /// A task's name holds no quote or backslash, so it needs no escaping.
     pub(super) fn run(self) -> Result<Exit> {
         let project = self.hosts.load()?;
+        // It doubles as a check of the whole project that needs no host.
+        SuiteOptions::default().load(Some(&project))?;
         let graph = &project.graph;
         let mut dot = String::from("digraph tasks {\n  rankdir=LR;\n  node [shape=box];\n");
         for &id in graph.order() {

@@ -8,6 +8,7 @@ mod graph;
 mod init;
 mod plan;
 mod playbook;
+mod prompt;
 mod recording;
 mod report;
 mod runs;
@@ -15,7 +16,7 @@ mod scheduler;
 mod suites;
 mod validate;
 
-use std::io::{IsTerminal, Write};
+use std::io::Write;
 use std::path::PathBuf;
 use std::process::ExitCode;
 
@@ -180,19 +181,6 @@ fn print_completions(shell: clap_complete::Shell) -> Exit {
     clap_complete::generate(shell, &mut Cli::command(), "fabprov", &mut script);
     print(&String::from_utf8_lossy(&script));
     Exit::Done
-}
-
-fn sudo_password() -> Option<String> {
-    std::env::var("FABPROV_SUDO_PASSWORD").ok().or_else(|| {
-        let terminal = Some(console::Term::stderr())
-            .filter(|terminal| terminal.is_term() && std::io::stdin().is_terminal())?;
-        ui::progress::paused(|| {
-            terminal
-                .write_str("sudo password for the hosts: ")
-                .and_then(|()| terminal.read_secure_line())
-        })
-        .ok()
-    })
 }
 
 /// `body` must serialize as an object.

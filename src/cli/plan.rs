@@ -4,7 +4,7 @@ use clap::Args;
 use serde::Serialize;
 
 use super::suites::SuiteOptions;
-use super::{Exit, Hosts, print, print_json, require_hosts, sudo_password};
+use super::{Exit, Hosts, print, print_json, prompt::ask_operator, require_hosts};
 use crate::engine::Fleet;
 use crate::error::Result;
 use crate::runs::{HostReport, Status};
@@ -44,7 +44,7 @@ impl Plan {
         require_hosts(&project)?;
         let suites = SuiteOptions::default().load(Some(&project))?;
         let fleet =
-            Fleet::new(&project, &suites.settings, ui::progress::start(), sudo_password).await?;
+            Fleet::new(&project, &suites.settings, ui::progress::start(), ask_operator).await?;
         let hosts = fleet.plan().await;
         fleet.close().await;
         let found = if self.check && has_changes(&hosts) { Exit::ChangesFound } else { Exit::Done };

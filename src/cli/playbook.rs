@@ -6,7 +6,7 @@ use clap::Args;
 
 use super::init::write_new;
 use super::{Exit, print};
-use crate::config::{bundled_playbook, bundled_playbooks};
+use crate::config::{COPY_OF, bundled_playbook, bundled_playbooks};
 use crate::error::Result;
 
 #[derive(Args)]
@@ -14,7 +14,7 @@ pub struct Playbook {
     /// The playbook to copy; with none, they are listed
     name: Option<String>,
 
-    /// Where to write it [default: NAME.toml]
+    /// Where to write it; `-` is stdout [default: NAME.toml]
     #[arg(long, short, value_name = "FILE", requires = "name")]
     output: Option<PathBuf>,
 }
@@ -30,13 +30,17 @@ impl Playbook {
             }
             return Ok(Exit::Done);
         };
-        let text = bundled_playbook(&name)?;
+        let text = format!("{COPY_OF}{name}\n{}", bundled_playbook(&name)?);
         let path = self.output.unwrap_or_else(|| format!("{name}.toml").into());
-        write_new(&path, text)?;
-        print(&format!(
-            "Wrote {0}. Name it in the inventory: playbooks = [\"{0}\"]\n",
-            path.display()
-        ));
+        if path.as_os_str() == "-" {
+            print(&text);
+        } else {
+            write_new(&path, &text)?;
+            print(&format!(
+                "Wrote {0}. Add \"{0}\" to the inventory's `playbooks`.\n",
+                path.display()
+            ));
+        }
         Ok(Exit::Done)
     }
 }

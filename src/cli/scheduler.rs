@@ -30,7 +30,7 @@ impl Access {
         let listed = inventory.hosts.iter().find(|host| host.name == name);
         let (address, ssh) =
             listed.map_or((name, &inventory.ssh), |host| (&host.address, &host.ssh));
-        let connector = Connector::new(AgentBinary::load()?);
+        let connector = Connector::new(AgentBinary::load()?).asking(super::prompt::ask_operator);
         let route = connector.resolve(address, ssh).await?;
         Ok(Self { agent, login: Some((name.to_owned(), connector, route)) })
     }

@@ -7,7 +7,7 @@ use clap::Args;
 use super::recording::Recording;
 use super::scheduler::Access;
 use super::suites::{SuiteOptions, Suites};
-use super::{Exit, Hosts, print, print_json, require_hosts, sudo_password};
+use super::{Exit, Hosts, print, print_json, prompt::ask_operator, require_hosts};
 use crate::config::Project;
 use crate::engine::{self, Fleet};
 use crate::error::{Error, Result};
@@ -106,7 +106,7 @@ impl Validate {
             Some(project) => {
                 require_hosts(project)?;
                 let fleet = fleet.insert(
-                    Fleet::new(project, &suites.settings, events.clone(), sudo_password).await?,
+                    Fleet::new(project, &suites.settings, events.clone(), ask_operator).await?,
                 );
                 (fleet.survey().await, fleet.targets(), fleet.states())
             }
@@ -134,6 +134,7 @@ impl Validate {
                 Ok(session) => {
                     let found = scheduler.validate(&session, &suites.settings, self.keep, &events);
                     validation.absorb(found.await);
+                    validation.suites.push(Suite::NcclTests);
                     session.close().await;
                 }
                 Err(error) => validation.add(access.lost(&error)),

@@ -1,6 +1,5 @@
 //! Starts the agent on a host, uploading it only if the host has no copy with the right hash.
 
-use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -9,11 +8,10 @@ use russh::{ChannelMsg, ChannelReadHalf};
 use tokio::io::{AsyncBufRead, AsyncBufReadExt, AsyncReadExt, AsyncWriteExt};
 use tokio_util::io::StreamReader;
 
-use super::Session;
 use super::connector::Connection;
+use super::{AgentBinary, Session};
 use crate::error::{Context, Error, Result};
 use crate::protocol::Client;
-use crate::system::sha256;
 
 const UPLOAD_TIMEOUT: Duration = Duration::from_secs(300);
 const MAX_NOISE_BYTES: u64 = 1 << 20;
@@ -24,7 +22,7 @@ const KEPT_STDERR_BYTES: usize = 4096;
 const SCRIPT: &str = r#"
 say() { echo; echo "$marker $*"; };
 is_agent() { case $(sha256sum <"$1") in $hash*) ;; *) false;; esac; };
-machine=$(uname -m); [ "$machine" = $arch ] || { say arch "$machine"; exit; };
+machine=$(uname -m); choose; [ -n "$hash" ] || { say arch "$machine"; exit; };
 uid=$(id -u);
 for folder in "$HOME/.cache/fabprov" /var/tmp/fabprov-$uid /dev/shm/fabprov-$uid; do
   [ -d "$folder" ] || (umask 077; mkdir -p "$folder") 2>/dev/null;
@@ -33,7 +31,7 @@ for folder in "$HOME/.cache/fabprov" /var/tmp/fabprov-$uid /dev/shm/fabprov-$uid
   [ -x "$agent" ] && is_agent "$agent" || {
     chmod 700 "$folder" && true >"$new" && chmod 700 "$new" && [ -x "$new" ] || { rm -f "$new"; continue; };
     find "$folder" -name "agent-*" -mtime +30 -delete;
-    say send; head -c $size >"$new";
+    say send "$machine"; read -r size; head -c "$size" | gzip -dc >"$new";
     is_agent "$new" && mv -f "$new" "$agent" || { rm -f "$new"; say damaged "$folder"; exit; };
   };
   say ready; exec "$agent" serve;
@@ -41,41 +39,7 @@ done;
 say nowhere
 "#;
 
-pub struct AgentBinary {
-    pub(super) path: PathBuf,
-    bytes: Vec<u8>,
-    hash: String,
-    /// As `uname -m` names it.
-    arch: &'static str,
-}
-
 impl AgentBinary {
-    /// The one that `FABPROV_AGENT` names, else the one beside this program.
-    pub fn load() -> Result<Self> {
-        let path = match std::env::var_os("FABPROV_AGENT") {
-            Some(path) => path.into(),
-            None => std::env::current_exe()
-                .context("finding fabprov's own file")?
-                .with_file_name("fabprov-agent"),
-        };
-        let hint = "fabprov-agent is built and installed with fabprov: keep the two together, or set FABPROV_AGENT";
-        let bytes = std::fs::read(&path)
-            .with_context(|| format!("cannot read the agent {}", path.display()))
-            .map_err(|error| error.hint(hint))?;
-        let arch = match bytes.get(18..20).filter(|_| bytes.starts_with(b"\x7fELF")) {
-            Some([0x3e, 0]) => "x86_64",
-            Some([0xb7, 0]) => "aarch64",
-            _ => {
-                return Err(Error::new(format!(
-                    "{} is not a Linux program for x86_64 or aarch64",
-                    path.display()
-                ))
-                .hint(hint));
-            }
-        };
-        Ok(Self { hash: sha256(&bytes), path, bytes, arch })
-    }
-
     pub(super) async fn start(
         &self,
         connection: Connection,
@@ -88,7 +52,7 @@ impl AgentBinary {
         };
         starting.await.map_err(|error| {
             let error = error.context("cannot start the agent").with_output(String::from_utf8_lossy(&stderr.lock()));
-            error.hint("a host needs a POSIX shell, coreutils and glibc 2.34 or later; `ssh HOST true` must work")
+            error.hint("a host needs a POSIX shell, coreutils, gzip and glibc 2.34 or later; `ssh HOST true` must work")
         })
     }
 
@@ -100,11 +64,13 @@ impl AgentBinary {
     ) -> Result<Client> {
         let marker = format!("{:032x}", fastrand::u128(..));
         let script: String = SCRIPT.lines().collect();
+        let cases: String = self
+            .builds
+            .iter()
+            .map(|(arch, build)| format!("{arch}) hash={};; ", build.hash))
+            .collect();
         let command = format!(
-            "exec sh -c 'marker={marker}; hash={}; size={}; arch={}; {script}'",
-            self.hash,
-            self.bytes.len(),
-            self.arch
+            "exec sh -c 'marker={marker}; choose() {{ case $machine in {cases}*) hash=;; esac; }}; {script}'"
         );
         let open = async {
             connection.handle.channel_open_session().await.context("opening an SSH channel")
@@ -115,9 +81,14 @@ impl AgentBinary {
             (standard_output(output, stderr), Box::pin(input.make_writer()));
         // A login can be slow, while a host is still starting, without being dead.
         let mut answer = within(patience * 4, next_answer(&mut output, &marker)).await?;
-        if answer == "send" {
+        if let Some(build) = answer.strip_prefix("send ").and_then(|arch| self.builds.get(arch)) {
             let upload = async {
-                input.write_all(&self.bytes).await.context("uploading")?;
+                let packed = build.gzipped().await?;
+                input
+                    .write_all(format!("{}\n", packed.len()).as_bytes())
+                    .await
+                    .context("uploading")?;
+                input.write_all(packed).await.context("uploading")?;
                 input.flush().await.context("uploading")?;
                 next_answer(&mut output, &marker).await
             };
@@ -125,14 +96,10 @@ impl AgentBinary {
         }
         match answer.split_once(' ').unwrap_or((&answer, "")) {
             ("ready", _) => Ok(Client::new(output, input)),
-            ("arch", machine) => Err(Error::new(format!(
-                "the host is {machine}, and the agent is built for {}",
-                self.arch
-            ))
-            .hint(format!("build fabprov-agent for {machine}, and name it in FABPROV_AGENT"))),
+            ("arch", machine) => Err(self.lacks(machine)),
             ("damaged", folder) => {
                 Err(Error::new(format!("its upload to {folder} does not have the right hash"))
-                    .hint("check the free space there"))
+                    .hint("check the free space there, and that gzip is installed"))
             }
             _ => Err(Error::new("there is no folder to run it from").hint(
                 "one of ~/.cache, /var/tmp and /dev/shm must be writable and allow programs to run",

@@ -1,9 +1,10 @@
 //! SSH connections: direct, through a command, or through jump hosts that all hosts share.
 
 use std::collections::HashMap;
+use std::path::PathBuf;
 use std::process::Stdio;
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use futures_util::future::BoxFuture;
 use parking_lot::Mutex;
@@ -18,19 +19,26 @@ use super::route::{Proxy, Route};
 use super::{AgentBinary, Session, login};
 use crate::config::SshSettings;
 use crate::error::{Context, Error, Result};
+use crate::events::Ask;
 
 const KEEPALIVE: Duration = Duration::from_secs(15);
 const KEEPALIVES_MISSED: usize = 6;
 /// For an sshd that sheds logins under `MaxStartups`.
-const HANDSHAKE_TRIES: u32 = 6;
+const HANDSHAKE_TRIES: u32 = 12;
+/// A thousand at once would share the CPU so thinly that all of them time out.
+const LOGINS_AT_ONCE: usize = 64;
+/// A login that takes longer gives up its turn, so that dead hosts hold up no others.
+const LONGEST_TURN: Duration = Duration::from_secs(2);
 const MAX_JUMPS: usize = 8;
 
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub enum Failure {
     /// Trying again can't help, and must not.
     HostKey(Error),
     /// The server hung up before the login.
     Dropped(Error),
+    /// Only this key is left to try, and it has a passphrase.
+    Locked(PathBuf),
     Other(Error),
 }
 
@@ -51,8 +59,10 @@ impl From<russh::Error> for Failure {
 
 impl From<Failure> for Error {
     fn from(failure: Failure) -> Self {
-        let (Failure::HostKey(error) | Failure::Dropped(error) | Failure::Other(error)) = failure;
-        error
+        match failure {
+            Failure::HostKey(error) | Failure::Dropped(error) | Failure::Other(error) => error,
+            Failure::Locked(key) => Error::new(format!("{} needs its passphrase", key.display())),
+        }
     }
 }
 
@@ -69,9 +79,8 @@ impl Handler for Verifier {
         &mut self,
         offered: &PublicKeyOrCertificate,
     ) -> Result<bool, Failure> {
-        let PublicKeyOrCertificate::PublicKey { key, .. } = offered else { return Ok(false) };
-        self.known_hosts.verify(&self.route, key).map_err(Failure::HostKey)?;
-        *self.verified.lock() = Some(key_text(key));
+        let key = self.known_hosts.verify(&self.route, offered).map_err(Failure::HostKey)?;
+        *self.verified.lock() = Some(key_text(&key));
         Ok(true)
     }
 }
@@ -85,13 +94,22 @@ pub struct Connection {
 trait Link: AsyncRead + AsyncWrite + Unpin + Send {}
 impl<T: AsyncRead + AsyncWrite + Unpin + Send> Link for T {}
 
-type SharedJump = Arc<tokio::sync::Mutex<Option<Arc<Connection>>>>;
+#[derive(Default)]
+struct Jump {
+    open: Option<Arc<Connection>>,
+    /// When the last attempt ended, and why. Those who waited for it share its failure.
+    failed: Option<(Instant, Failure)>,
+}
+
+type SharedJump = Arc<tokio::sync::Mutex<Jump>>;
 
 pub struct Connector {
     agent: AgentBinary,
     known_hosts: Arc<KnownHosts>,
     jumps: Mutex<HashMap<String, SharedJump>>,
+    keys: login::Keys,
     resolving: Semaphore,
+    starting: Semaphore,
 }
 
 impl Connector {
@@ -100,8 +118,16 @@ impl Connector {
             agent,
             known_hosts: Arc::default(),
             jumps: Mutex::default(),
+            keys: login::Keys::default(),
             resolving: Semaphore::new(16),
+            starting: Semaphore::new(LOGINS_AT_ONCE),
         }
+    }
+
+    /// Lets it ask for the passphrase of a key.
+    pub fn asking(mut self, ask: Ask) -> Self {
+        self.keys.ask = Some(ask);
+        self
     }
 
     /// A few at a time: each runs `ssh`.
@@ -111,8 +137,17 @@ impl Connector {
     }
 
     pub async fn connect(&self, route: &Route) -> Result<Session, Failure> {
-        let connection = self.dial(route, &[]).await?;
-        Ok(self.agent.start(connection, route.timeout).await?)
+        let turn = self.starting.acquire().await;
+        let mut connecting = std::pin::pin!(async {
+            let connection = self.dial(route, &[]).await?;
+            Ok(self.agent.start(connection, route.timeout).await?)
+        });
+        let quick = tokio::time::timeout(LONGEST_TURN, &mut connecting).await;
+        drop(turn);
+        match quick {
+            Ok(result) => result,
+            Err(_) => connecting.await,
+        }
     }
 
     /// `through` are the jump hosts that are waiting for this connection.
@@ -122,16 +157,23 @@ impl Connector {
         through: &'a [&'a str],
     ) -> BoxFuture<'a, Result<Connection, Failure>> {
         Box::pin(async move {
+            // Outside the timeout, as a jump host may need a passphrase or many tries of its own.
+            if let Proxy::Jump(hops) = &route.proxy {
+                self.jump(route, hops, through).await?;
+            }
             let mut tries = 1;
             loop {
                 let attempt =
                     tokio::time::timeout(route.timeout, self.handshake(route, through)).await;
                 match attempt {
                     Ok(Err(Failure::Dropped(_))) if tries < HANDSHAKE_TRIES => {
-                        tokio::time::sleep(Duration::from_millis(fastrand::u64(..100 << tries)))
-                            .await;
+                        tokio::time::sleep(Duration::from_millis(fastrand::u64(
+                            ..100 << tries.min(5),
+                        )))
+                        .await;
                         tries += 1;
                     }
+                    Ok(Err(Failure::Locked(key))) => self.keys.unlock(&key).await,
                     Ok(result) => return result,
                     Err(_) => {
                         let timeout = humantime::format_duration(route.timeout);
@@ -156,6 +198,9 @@ impl Connector {
                 .any(|known| known == offer || known.clone().is_rsa() && offer.clone().is_rsa())
         };
         config.preferred.key.to_mut().sort_by_key(|offer| !is_known(offer));
+        if self.known_hosts.has_authority(route).map_err(Failure::HostKey)? {
+            config.preferred.host_key_certificates = config.preferred.key.clone();
+        }
 
         let verified = Arc::new(Mutex::new(None));
         let verifier = Verifier {
@@ -165,7 +210,7 @@ impl Connector {
         };
         let link = self.open_link(route, through).await?;
         let mut handle = client::connect_stream(Arc::new(config), link, verifier).await?;
-        login::log_in(&mut handle, route).await?;
+        login::log_in(&mut handle, route, &self.keys).await?;
         let host_key = verified.lock().take();
         Ok(Connection { handle, host_key })
     }
@@ -228,17 +273,21 @@ impl Connector {
                 .into());
         }
         let shared = self.jumps.lock().entry(hops.into()).or_default().clone();
-        let mut slot = shared.lock().await;
-        if let Some(open) = slot.as_ref().filter(|open| !open.handle.is_closed()) {
+        let asked = Instant::now();
+        let mut jump = shared.lock().await;
+        if let Some(open) = jump.open.as_ref().filter(|open| !open.handle.is_closed()) {
             return Ok(open.clone());
         }
-        let connection = self
-            .dial(&route.of_jump(hops).await?, &[through, &[hops]].concat())
-            .await
-            .map_err(|failure| match failure {
-                Failure::HostKey(error) => Failure::HostKey(error),
-                other => Failure::Other(Error::from(other).context("the jump host")),
-            })?;
-        Ok(slot.insert(Arc::new(connection)).clone())
+        if let Some((_, failure)) = jump.failed.as_ref().filter(|(ended, _)| *ended > asked) {
+            return Err(failure.clone());
+        }
+        let failure =
+            match self.dial(&route.of_jump(hops).await?, &[through, &[hops]].concat()).await {
+                Ok(connection) => return Ok(jump.open.insert(Arc::new(connection)).clone()),
+                Err(Failure::HostKey(error)) => Failure::HostKey(error),
+                Err(other) => Failure::Other(Error::from(other).context("the jump host")),
+            };
+        jump.failed = Some((Instant::now(), failure.clone()));
+        Err(failure)
     }
 }

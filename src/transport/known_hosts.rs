@@ -10,7 +10,7 @@ use std::path::{Path, PathBuf};
 use data_encoding::BASE64;
 use hmac::{Hmac, KeyInit, Mac};
 use parking_lot::Mutex;
-use russh::keys::{Algorithm, HashAlg, PublicKey};
+use russh::keys::{Algorithm, Certificate, HashAlg, PublicKey, PublicKeyOrCertificate};
 use sha1::Sha1;
 use wildmatch::WildMatch;
 
@@ -19,6 +19,9 @@ use crate::config::HostKeys;
 use crate::error::{Error, Result};
 use crate::system::files::{self, IoContext};
 use crate::system::text::shell_word;
+
+const AUTHORITY: &str = "@cert-authority";
+const REVOKED: &str = "@revoked";
 
 /// The files are read once a run. Keys that are accepted are also remembered here, so that one
 /// can't change during a reboot even when the file is /dev/null.
@@ -75,7 +78,7 @@ fn judge(entries: &[Entry], name: &str, key: &PublicKey) -> Result<bool> {
         entries.iter().filter(move |entry| entry.marker.as_deref() == marker)
     };
     let place = |entry: &Entry| format!("{}:{}", entry.file.display(), entry.line);
-    if let Some(entry) = marked(Some("@revoked")).find(holds_it) {
+    if let Some(entry) = marked(Some(REVOKED)).find(holds_it) {
         return Err(Error::new(format!(
             "the host key of {name}, {}, is revoked at {}",
             fingerprint(key),
@@ -100,11 +103,39 @@ fn judge(entries: &[Entry], name: &str, key: &PublicKey) -> Result<bool> {
         ))
         .hint(format!("if the host was reimaged, and only then, forget the old key: {forget}")));
     }
-    match marked(Some("@cert-authority")).next() {
-        Some(entry) => Err(Error::new(format!("{name} is known only through the certificate authority at {}, and fabprov checks plain keys", place(entry)))
-            .hint(format!("add its key, {}, to known_hosts", fingerprint(key)))),
+    match marked(Some(AUTHORITY)).next() {
+        Some(entry) => Err(Error::new(format!(
+            "{name} shows no valid certificate from the authority at {}",
+            place(entry)
+        ))
+        .hint(format!(
+            "renew its certificate; or check its key, {}, and add that to known_hosts",
+            fingerprint(key)
+        ))),
         None => Ok(false),
     }
+}
+
+/// Whether an authority that is trusted for the host, and not revoked, vouches for it now.
+fn is_vouched_for(entries: &[Entry], host: &str, certificate: &Certificate) -> bool {
+    let marked = |marker: &'static str| {
+        entries
+            .iter()
+            .filter(move |entry| entry.marker.as_deref() == Some(marker))
+            .filter_map(|entry| entry.key.as_ref())
+    };
+    let is_revoked = marked(REVOKED).any(|key| {
+        [certificate.signature_key(), certificate.public_key()].contains(&key.key_data())
+    });
+    let authorities: Vec<_> =
+        marked(AUTHORITY).map(|key| key.fingerprint(HashAlg::Sha256)).collect();
+    let principals = certificate.valid_principals();
+    !is_revoked
+        && certificate.cert_type().is_host()
+        && certificate.critical_options().is_empty()
+        && certificate.validate(&authorities).is_ok()
+        && (principals.is_empty()
+            || principals.iter().any(|principal| WildMatch::new(principal).matches(host)))
 }
 
 impl KnownHosts {
@@ -121,6 +152,11 @@ impl KnownHosts {
                 cache.insert(file.clone(), String::from_utf8_lossy(&bytes).into());
             }
             entries.extend(entries_in(&cache[file], file, &route.known_as()));
+            // As in OpenSSH, a marker for the bare name holds on every port.
+            let of_any_port = (route.known_as() != route.certified_as())
+                .then(|| entries_in(&cache[file], file, &route.certified_as()));
+            entries
+                .extend(of_any_port.into_iter().flatten().filter(|entry| entry.marker.is_some()));
         }
         Ok(entries)
     }
@@ -134,7 +170,32 @@ impl KnownHosts {
             .collect())
     }
 
-    pub fn verify(&self, route: &Route, key: &PublicKey) -> Result<()> {
+    pub fn has_authority(&self, route: &Route) -> Result<bool> {
+        Ok(Self::entries(&mut self.0.lock(), route)?
+            .iter()
+            .any(|entry| entry.marker.as_deref() == Some(AUTHORITY)))
+    }
+
+    /// Gives the host's plain key. A certificate that is no good counts as that key.
+    pub fn verify(&self, route: &Route, offered: &PublicKeyOrCertificate) -> Result<PublicKey> {
+        let key = match offered {
+            PublicKeyOrCertificate::PublicKey { key, .. } => key.clone(),
+            PublicKeyOrCertificate::Certificate(certificate) => {
+                let key = certificate.public_key().clone().into();
+                if is_vouched_for(
+                    &Self::entries(&mut self.0.lock(), route)?,
+                    &route.certified_as(),
+                    certificate,
+                ) {
+                    return Ok(key);
+                }
+                key
+            }
+        };
+        self.verify_key(route, &key).map(|()| key)
+    }
+
+    fn verify_key(&self, route: &Route, key: &PublicKey) -> Result<()> {
         let mut cache = self.0.lock();
         let name = route.known_as();
         if judge(&Self::entries(&mut cache, route)?, &name, key)? {
@@ -196,7 +257,7 @@ mod tests {
             ("# note\nnode1 OTHER", "node1", "(file:2)"),
             ("node1 ssh-future AAAA", "node1", "has changed"),
             ("node1 OURS\n@revoked * OURS", "node1", "is revoked at file:2"),
-            ("@cert-authority * OTHER", "node1", "certificate authority"),
+            ("@cert-authority * OTHER", "node1", "no valid certificate"),
         ] {
             let verdict = verdict(text, name);
             assert!(

@@ -1,15 +1,64 @@
 //! Logging in with the user's keys: from files, from an agent, and with certificates.
 
+use std::collections::HashMap;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
+use parking_lot::Mutex;
 use russh::client::{Handle, Handler};
 use russh::keys::agent::AgentIdentity;
 use russh::keys::agent::client::AgentClient;
 use russh::keys::{Certificate, HashAlg, PrivateKey, PrivateKeyWithHashAlg, PublicKey};
 
-use super::Route;
+use super::{Failure, Route};
 use crate::error::{Context, Error, Result};
+use crate::events::{Ask, Question};
+
+/// The key files, each read once a run. One that has a passphrase is asked about once, and only when
+/// nothing else gets in.
+#[derive(Default)]
+pub struct Keys {
+    pub ask: Option<Ask>,
+    loaded: Mutex<HashMap<PathBuf, Result<Arc<PrivateKey>, Unusable>>>,
+    asking: tokio::sync::Mutex<()>,
+}
+
+#[derive(Clone)]
+enum Unusable {
+    Locked,
+    Because(String),
+}
+
+impl Keys {
+    fn get(&self, path: &Path) -> Result<Arc<PrivateKey>, Unusable> {
+        let load = || match russh::keys::load_secret_key(path, None) {
+            Err(russh::keys::Error::KeyIsEncrypted) => Err(Unusable::Locked),
+            loaded => loaded.map(Arc::new).map_err(|why| Unusable::Because(why.to_string())),
+        };
+        self.loaded.lock().entry(path.into()).or_insert_with(load).clone()
+    }
+
+    /// Afterwards the key is either usable or known not to be.
+    pub async fn unlock(&self, path: &Path) {
+        let _turn = self.asking.lock().await;
+        if let Err(Unusable::Locked) = self.get(path) {
+            let (ask, file) = (self.ask, path.to_owned());
+            let decrypt = move || {
+                let passphrase = ask
+                    .and_then(|ask| ask(Question::Passphrase(file.clone())))
+                    .ok_or("it needs its passphrase, or `ssh-add`")?;
+                russh::keys::load_secret_key(file, Some(&passphrase))
+                    .map_err(|_| "the passphrase is wrong")
+            };
+            let key =
+                tokio::task::spawn_blocking(decrypt).await.unwrap_or(Err("it could not be read"));
+            self.loaded.lock().insert(
+                path.into(),
+                key.map(Arc::new).map_err(|why| Unusable::Because(why.into())),
+            );
+        }
+    }
+}
 
 enum Credential {
     File(Arc<PrivateKey>, Option<Box<Certificate>>),
@@ -25,6 +74,8 @@ fn with_suffix(path: &Path, suffix: &str) -> PathBuf {
 /// Named keys come first, because sshd allows only six tries.
 fn credentials(
     route: &Route,
+    keys: &Keys,
+    locked: &mut Option<PathBuf>,
     mut held: Vec<AgentIdentity>,
     notes: &mut Vec<String>,
 ) -> Vec<Credential> {
@@ -35,7 +86,7 @@ fn credentials(
             continue;
         }
         seen.push(path);
-        let private = russh::keys::load_secret_key(path, None);
+        let private = keys.get(path);
         let public = private.as_ref().map(|key| key.public_key().clone()).ok().or_else(|| {
             [with_suffix(path, ".pub"), path.clone()]
                 .iter()
@@ -48,7 +99,6 @@ fn credentials(
             held.extract_if(.., |identity| is_this(identity.public_key().key_data())).collect();
         match private {
             Ok(key) if in_agent.is_empty() => {
-                let key = Arc::new(key);
                 let files =
                     route.certificate_files.iter().cloned().chain([with_suffix(path, "-cert.pub")]);
                 let certificates = files
@@ -61,10 +111,10 @@ fn credentials(
                 found.push(Credential::File(key, None));
                 notes.push(path.display().to_string());
             }
-            Err(russh::keys::Error::KeyIsEncrypted) if in_agent.is_empty() => {
-                notes.push(format!("not {}, which needs `ssh-add`", path.display()))
+            Err(Unusable::Locked) if in_agent.is_empty() => {
+                *locked = locked.take().or(Some(path.clone()))
             }
-            Err(why) if in_agent.is_empty() => {
+            Err(Unusable::Because(why)) if in_agent.is_empty() => {
                 notes.push(format!("not {} ({why})", path.display()))
             }
             _ => notes.push(format!("{} in the agent", path.display())),
@@ -78,7 +128,11 @@ fn credentials(
     found
 }
 
-pub async fn log_in<H: Handler>(connection: &mut Handle<H>, route: &Route) -> Result<()> {
+pub async fn log_in<H: Handler>(
+    connection: &mut Handle<H>,
+    route: &Route,
+    keys: &Keys,
+) -> Result<(), Failure> {
     let mut agent = match &route.agent_socket {
         Some(socket) => AgentClient::connect_uds(socket).await.ok(),
         None => None,
@@ -87,10 +141,10 @@ pub async fn log_in<H: Handler>(connection: &mut Handle<H>, route: &Route) -> Re
         Some(agent) => agent.request_identities().await.unwrap_or_default(),
         None => Vec::new(),
     };
-    let (user, mut notes) = (&route.user, Vec::new());
+    let (user, mut notes, mut locked) = (&route.user, Vec::new(), None);
     // Without a hash, an RSA signature would use SHA-1, which OpenSSH 8.8 and later refuse.
     let hash = |key: &PublicKey| key.algorithm().is_rsa().then_some(HashAlg::Sha512);
-    for credential in credentials(route, held, &mut notes) {
+    for credential in credentials(route, keys, &mut locked, held, &mut notes) {
         let answer = match (credential, &mut agent) {
             (Credential::File(key, certificate), _) => {
                 let key = PrivateKeyWithHashAlg::new(key.clone(), hash(key.public_key()));
@@ -122,11 +176,15 @@ pub async fn log_in<H: Handler>(connection: &mut Handle<H>, route: &Route) -> Re
             return Ok(());
         }
     }
+    if let Some(key) = locked {
+        return Err(Failure::Locked(key));
+    }
     let tried = if notes.is_empty() {
         "no key was found".into()
     } else {
         format!("tried {}", notes.join("; "))
     };
     Err(Error::new(format!("{} refused the login as {user}: {tried}", route.host))
-        .hint("set `user` and `identity_file` under [ssh], or load the key with `ssh-add`"))
+        .hint("set `user` and `identity_file` under [ssh], or load the key with `ssh-add`")
+        .into())
 }

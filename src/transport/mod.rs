@@ -1,5 +1,6 @@
 //! From a host's address to a running agent: SSH, host keys, and the agent's upload.
 
+mod agent_binary;
 mod bootstrap;
 mod connector;
 mod known_hosts;
@@ -7,7 +8,7 @@ mod login;
 mod route;
 mod session;
 
-pub use bootstrap::AgentBinary;
+pub use agent_binary::AgentBinary;
 pub use connector::{Connector, Failure};
 pub use route::Route;
 pub use session::Session;

@@ -186,6 +186,11 @@ impl Route {
         Ok(route)
     }
 
+    /// The name that its certificate has to list.
+    pub fn certified_as(&self) -> String {
+        self.host_key_alias.as_ref().unwrap_or(&self.host).to_ascii_lowercase()
+    }
+
     /// The name under which known_hosts lists it.
     pub fn known_as(&self) -> String {
         match (&self.host_key_alias, self.port) {

@@ -53,11 +53,11 @@ impl Session {
 
     /// An agent on this machine, with no SSH.
     pub async fn local(agent: &AgentBinary) -> Result<Self> {
-        let mut command = tokio::process::Command::new(&agent.path);
+        let path = agent.for_this_machine()?;
+        let mut command = tokio::process::Command::new(path);
         // Out of the reach of Ctrl-C, which the controller handles.
         command.arg("serve").process_group(0).stdin(Stdio::piped()).stdout(Stdio::piped());
-        let child =
-            command.spawn().with_context(|| format!("cannot run {}", agent.path.display()))?;
+        let child = command.spawn().with_context(|| format!("cannot run {}", path.display()))?;
         let (stdout, stdin) = child.stdout.zip(child.stdin).expect("both are piped");
         Self::open(Client::new(stdout, stdin), None).await
     }
