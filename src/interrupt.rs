@@ -33,10 +33,6 @@ pub fn is_requested() -> bool {
     REQUESTED.is_cancelled()
 }
 
-pub async fn requested() {
-    REQUESTED.cancelled().await;
-}
-
 /// `None` if Ctrl-C came first, which drops `work`.
 pub async fn unless_requested<T>(work: impl Future<Output = T>) -> Option<T> {
     REQUESTED.run_until_cancelled(work).await

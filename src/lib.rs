@@ -1,20 +1,43 @@
 //! fabprov takes GPU nodes from a fresh image to a proven fabric.
+//!
+//! Its interface is the command line. The hidden modules are public only for the tests, and may change.
 
-pub mod agent;
+// Elsewhere only the controller is built, and much that serves the agent goes unused.
+#![cfg_attr(not(target_os = "linux"), allow(dead_code, unused_imports))]
+
+#[cfg(target_os = "linux")]
+mod agent;
+mod cli;
+mod engine;
+mod events;
+mod interrupt;
+mod protocol;
+mod secrets;
+mod transport;
+
+#[doc(hidden)]
 pub mod bench;
-pub mod cli;
+#[doc(hidden)]
 pub mod config;
-pub mod engine;
+#[doc(hidden)]
 pub mod error;
-pub mod events;
+#[doc(hidden)]
 pub mod facts;
-pub mod interrupt;
+#[doc(hidden)]
+pub mod metric;
+#[doc(hidden)]
 pub mod profiles;
-pub mod protocol;
+#[doc(hidden)]
 pub mod resources;
+#[doc(hidden)]
 pub mod runs;
-pub mod secrets;
+#[doc(hidden)]
 pub mod system;
-pub mod transport;
+#[doc(hidden)]
 pub mod ui;
+#[doc(hidden)]
 pub mod validate;
+
+#[cfg(target_os = "linux")]
+pub use agent::main as agent_main;
+pub use cli::main as controller_main;

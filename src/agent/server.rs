@@ -18,13 +18,16 @@ use super::lock::{self, HostLock};
 use super::receipts::Receipts;
 use super::root::RootAgent;
 use super::shared_home;
-use crate::error::{Context, Result};
+use crate::error::{Context, Error, Result};
 use crate::facts::{self, Facts, Snapshot};
 use crate::protocol::{Answer, Call, HEARTBEAT, Outbox, Reply, Request, incoming};
 use crate::system::process::Progress;
 
 /// After this long without a byte, the link is taken for dead. TCP itself may need hours.
 const SILENCE_LIMIT: Duration = Duration::from_secs(6 * HEARTBEAT.as_secs());
+
+/// Past a step's timeout, by when its programs have been ended.
+const HUNG_AFTER: Duration = Duration::from_secs(10);
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum Caller {
@@ -151,8 +154,18 @@ impl Agent {
                 return Ok(Reply::Bench(self.workers.handle(*request).await));
             }
             slow => {
+                // Assessments that were asked ahead wait for this one, so it must end even on a hung mount.
+                let limit = if let Request::Assess { step, .. } = &slow {
+                    step.timeout + HUNG_AFTER
+                } else {
+                    Duration::MAX
+                };
                 let work = tokio::task::spawn_blocking(move || self.answer_slowly(slow, progress));
-                return work.await.context("the agent failed")?;
+                let hung = |_| {
+                    Error::new("reading the host hangs")
+                        .hint("look for a hung mount or disk in its `dmesg`")
+                };
+                return timeout(limit, work).await.map_err(hung)?.context("the agent failed")?;
             }
         }
         Ok(Reply::Done)

@@ -1,3 +1,10 @@
+#[cfg(target_os = "linux")]
 fn main() -> std::process::ExitCode {
-    fabprov::agent::main()
+    fabprov::agent_main()
+}
+
+#[cfg(not(target_os = "linux"))]
+fn main() -> std::process::ExitCode {
+    eprintln!("the agent runs only on Linux; docs/install.md says how to get one for the hosts");
+    std::process::ExitCode::FAILURE
 }

@@ -1,3 +1,3 @@
 fn main() -> std::process::ExitCode {
-    fabprov::cli::main()
+    fabprov::controller_main()
 }

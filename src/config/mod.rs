@@ -18,7 +18,7 @@ pub use document::Node;
 pub use graph::{Graph, TaskId};
 pub use hosts::{Host, HostKeys, SshSettings, expand_hosts, host_list};
 pub use inventory::{Inventory, Rollout};
-pub use playbook::{bundled_playbook, bundled_playbooks};
+pub use playbook::{COPY_OF, bundled_playbook, bundled_playbooks};
 pub use project::{Project, Selection};
 pub use task::Task;
 pub use template::Scope;

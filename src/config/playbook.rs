@@ -1,6 +1,6 @@
 //! Playbooks, bundled or the user's, and what they include.
 
-use std::collections::HashSet;
+use std::collections::{HashMap, HashSet};
 use std::path::PathBuf;
 use std::sync::Arc;
 
@@ -14,6 +14,9 @@ use crate::error::{Error, Location, Result};
 
 static BUNDLED: Dir = include_dir!("$CARGO_MANIFEST_DIR/playbooks");
 
+/// How a copy begins. Wherever the original would be included, the copy then is.
+pub const COPY_OF: &str = "# Replaces the bundled playbook: ";
+
 const MAX_INCLUDE_DEPTH: usize = 16;
 const MAX_TASKS: usize = 5000;
 
@@ -25,6 +28,8 @@ pub struct Playbooks {
     pub vars: Vars,
     pub suites: Vec<(String, Location)>,
     loaded: HashSet<PathBuf>,
+    /// The inventory's own playbooks that stand in for bundled ones, by the bundled name.
+    replacements: HashMap<String, (String, Span)>,
 }
 
 /// Each one's name and text.
@@ -65,12 +70,21 @@ fn find(name: &str, named_at: &Span) -> Result<(Arc<Source>, PathBuf)> {
 impl Playbooks {
     pub fn load(names: &[(String, Span)]) -> Result<Self> {
         let mut playbooks = Self::default();
+        for (name, named_at) in names.iter().filter(|(name, _)| name.ends_with(".toml")) {
+            let original = find(name, named_at)?.0.text.lines().next().and_then(|line| {
+                Some(line.trim_start_matches('\u{feff}').strip_prefix(COPY_OF)?.trim().to_owned())
+            });
+            playbooks
+                .replacements
+                .extend(original.map(|original| (original, (name.clone(), named_at.clone()))));
+        }
         playbooks.include(names, &[])?;
         Ok(playbooks)
     }
 
     fn include(&mut self, names: &[(String, Span)], includers: &[PathBuf]) -> Result<()> {
-        for (name, named_at) in names {
+        for named in names {
+            let (name, named_at) = &self.replacements.get(&named.0).unwrap_or(named).clone();
             let (source, identity) = find(name, named_at)?;
             if includers.contains(&identity) {
                 return Err(named_at

@@ -64,6 +64,10 @@ impl Project {
         Ok(project)
     }
 
+    pub fn has_secrets(&self) -> bool {
+        !self.inventory.secrets.is_empty()
+    }
+
     pub fn uses_a_secret(&self, task: &Task) -> bool {
         self.inventory.secrets.keys().any(|name| task.uses(name))
     }

@@ -14,6 +14,7 @@ use crate::system::text::{is_variable_name, shell_word};
 
 const RESERVED: [&str; 4] = ["host", "hosts", "facts", "tasks"];
 const MAX_INSTRUCTIONS: u64 = 5_000_000;
+const MAX_OUTPUT_BYTES: usize = 32 << 20;
 
 /// Variables are data: a value is never itself read as a template.
 pub type Vars = BTreeMap<String, Jinja>;
@@ -28,6 +29,22 @@ struct Raw(String);
 impl Object for Raw {
     fn repr(self: &Arc<Self>) -> ObjectRepr {
         ObjectRepr::Plain
+    }
+}
+
+/// Fuel counts steps, and a few of those can make any amount of text.
+struct Bounded(Vec<u8>);
+
+impl std::io::Write for Bounded {
+    fn write(&mut self, more: &[u8]) -> std::io::Result<usize> {
+        match self.0.len() + more.len() > MAX_OUTPUT_BYTES {
+            true => Err(std::io::ErrorKind::FileTooLarge.into()),
+            false => self.0.write(more),
+        }
+    }
+
+    fn flush(&mut self) -> std::io::Result<()> {
+        Ok(())
     }
 }
 
@@ -173,6 +190,9 @@ fn located(error: &minijinja::Error, span: &Span) -> Error {
         ErrorKind::OutOfFuel => {
             located.hint(format!("a template may take {MAX_INSTRUCTIONS} steps"))
         }
+        ErrorKind::WriteFailure => {
+            located.hint(format!("its text is over the limit of {} MiB", MAX_OUTPUT_BYTES >> 20))
+        }
         _ => located,
     }
 }
@@ -317,11 +337,12 @@ impl Scope {
                     false => Value::Unknown,
                     true => {
                         let environment = if for_shell { &SHELL } else { &TEXT };
-                        Value::Text(
-                            environment
-                                .render_str(text, self.context())
-                                .map_err(|error| self.failure(&error, text, &node.span))?,
-                        )
+                        let mut output = Bounded(Vec::new());
+                        let rendered = environment.template_from_str(text).and_then(|template| {
+                            template.render_captured_to(self.context(), &mut output).map(drop)
+                        });
+                        rendered.map_err(|error| self.failure(&error, text, &node.span))?;
+                        Value::Text(String::from_utf8_lossy(&output.0).into_owned())
                     }
                 }))
             }

@@ -34,6 +34,8 @@ pub struct Board<'a> {
     /// `Some` while the host is behind the rollout's gate.
     pub passage: Cell<Option<Passage>>,
     pub entering: Mutex<()>,
+    /// A reboot of an earlier run has yet to be judged.
+    pub in_doubt: Cell<bool>,
     pub before: OnceCell<Result<StateId>>,
     /// A change was tried since the facts were read.
     pub facts_are_stale: Cell<bool>,
@@ -63,6 +65,7 @@ impl<'a> Board<'a> {
             locks,
             passage,
             entering,
+            in_doubt: Cell::new(false),
             before,
             facts_are_stale,
             refreshing,
@@ -79,11 +82,24 @@ impl<'a> Board<'a> {
     }
 
     pub async fn open(&self) -> Result<()> {
-        let journal = self.link.open_journal(self.applying()).await?;
+        let mut journal = self.link.open_journal(self.applying()).await?;
         *self.flushed.lock().await = journal.clone();
+        let tasks = self.graph.rollout().iter().map(|id| &self.graph[*id]);
+        for reboot in
+            tasks.filter(|task| task.kind.role == Role::Reboot && task.is_for(self.link.host))
+        {
+            journal.settle(&reboot.name, &self.link.facts().boot_id);
+            self.in_doubt.set(self.in_doubt.get() || journal.is_unconfirmed(&reboot.name));
+        }
         self.journal.replace(journal);
         self.scope.borrow_mut().set_facts(&self.link.facts());
         Ok(())
+    }
+
+    pub fn clear_doubt(&self) {
+        if self.in_doubt.replace(false) {
+            self.pass.gate.clear_doubt();
+        }
     }
 
     pub async fn refresh_facts(&self) -> Result<()> {
@@ -196,8 +212,10 @@ impl<'a> Board<'a> {
         let marked =
             (task.disruptive && !diff.is_clean()).then(|| "it is marked disruptive".to_owned());
         let mut changes = diff.changes;
-        if self.pass.project.uses_a_secret(task) {
-            changes.iter_mut().for_each(crate::resources::Change::hide_old_lines);
+        if self.pass.project.has_secrets() {
+            changes
+                .iter_mut()
+                .for_each(|change| change.hide_old_lines(self.pass.project.uses_a_secret(task)));
         }
         self.outputs.borrow_mut().insert(id, diff.outputs);
         Outcome {

@@ -3,9 +3,9 @@
 use std::time::Duration;
 
 use super::board::Board;
-use super::rollout::Passage;
+use super::link::is_stall;
 use crate::config::TaskId;
-use crate::error::{Error, Result};
+use crate::error::Result;
 use crate::events::EventKind;
 use crate::interrupt;
 use crate::protocol::{Reply, Request};
@@ -76,7 +76,13 @@ impl Board<'_> {
                 _ if diff.is_clean() => Converged::Done(diff.clone()),
                 _ if interrupt::is_requested() => return Ok(Outcome::interrupted()),
                 Some(why) if !may_disrupt => Converged::WouldDisrupt(why),
-                _ => self.make_change(id, step, &diff, may_disrupt).await?,
+                _ => {
+                    // Asked last, as the waits for the gate and for the locks can be long.
+                    if may_disrupt && let Some(obstacle) = self.busy(id).await? {
+                        return Ok(self.held(id, diff, obstacle));
+                    }
+                    self.make_change(id, step, &diff, may_disrupt).await?
+                }
             };
             drop(turn);
             match converged {
@@ -145,7 +151,8 @@ impl Board<'_> {
         let nothing_changed = match &result {
             _ if new_debtors.is_empty() => false,
             Ok(converged) => matches!(converged, Converged::WouldDisrupt(_)),
-            Err(_) if task.kind.role == Role::Opaque => false,
+            // The step may still be running.
+            Err(error) if task.kind.role == Role::Opaque || is_stall(error) => false,
             Err(_) => self.assess(id, step).await.is_ok_and(|now| now.changes == expected.changes),
         };
         if nothing_changed {
@@ -155,47 +162,5 @@ impl Board<'_> {
             .await?;
         }
         result
-    }
-
-    pub fn use_place(&self) {
-        if self.passage.get() == Some(Passage::Unused) {
-            self.passage.set(Some(Passage::Passed));
-        }
-    }
-
-    /// Waits at the gate. The inner error says why the step has to be held back.
-    pub async fn wait_for_place(&self, id: TaskId) -> Result<Result<(), String>> {
-        if !self.graph.rollout().contains(&id) {
-            return Err(Error::new(
-                "it turns out to be disruptive, but comes after a cross-host task",
-            )
-            .hint("cross-host tasks wait until the rollout has ended: put this one before them"));
-        }
-        let _one_at_a_time = self.entering.lock().await;
-        if self.passage.get().is_none() {
-            self.link.emit(
-                &self.graph[id].name,
-                EventKind::Started("waiting for its turn in the rollout".into()),
-            );
-            match interrupt::unless_requested(self.pass.gate.enter()).await {
-                Some(Ok(())) => self.passage.set(Some(Passage::Unused)),
-                Some(Err(why)) => return Ok(Err(why)),
-                None => return Ok(Err("interrupted".into())),
-            }
-        }
-        if self.pass.permissions.is_some_and(|permissions| permissions.force) {
-            return Ok(Ok(()));
-        }
-        // The wait may have been long, so this is asked last.
-        self.link.call(&self.graph[id].name, Request::Ping, false).await?;
-        let users = self.link.session().await?.users().await?;
-        if users.is_empty() {
-            return Ok(Ok(()));
-        }
-        if self.passage.get() == Some(Passage::Unused) {
-            self.pass.gate.leave(&self.link.host.name, Passage::Unused);
-            self.passage.set(None);
-        }
-        Ok(Err(format!("the host is busy ({}); --force overrides this", users.join("; "))))
     }
 }

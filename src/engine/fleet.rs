@@ -13,7 +13,7 @@ use super::link::Link;
 use super::rollout::Gate;
 use crate::config::Project;
 use crate::error::{Error, Result};
-use crate::events::Events;
+use crate::events::{Ask, Events, Question};
 use crate::facts::Scope;
 use crate::runs::{HostReport, States};
 use crate::transport::{AgentBinary, Connector, Route};
@@ -26,14 +26,17 @@ pub struct Shared<'a> {
     pub events: Events,
     pub run: u64,
     pub states: RefCell<States>,
-    ask_password: fn() -> Option<String>,
+    ask: Ask,
     password: OnceCell<Option<String>>,
 }
 
 impl Shared<'_> {
     /// The operator is asked once for all hosts.
     pub async fn sudo_password(&self) -> Option<String> {
-        let ask = || async { tokio::task::spawn_blocking(self.ask_password).await.ok().flatten() };
+        let ask = self.ask;
+        let ask = || async move {
+            tokio::task::spawn_blocking(move || ask(Question::SudoPassword)).await.ok().flatten()
+        };
         self.password.get_or_init(ask).await.clone()
     }
 }
@@ -59,9 +62,9 @@ impl<'a> Fleet<'a> {
         project: &'a Project,
         settings: &'a validate::Settings,
         events: Events,
-        ask_password: fn() -> Option<String>,
+        ask: Ask,
     ) -> Result<Self> {
-        let connector = Connector::new(AgentBinary::load()?);
+        let connector = Connector::new(AgentBinary::load()?).asking(ask);
         let routes =
             project.hosts.iter().map(|(host, _)| connector.resolve(&host.address, &host.ssh));
         let routes = try_join_all(routes).await?;
@@ -72,7 +75,7 @@ impl<'a> Fleet<'a> {
             events,
             run: fastrand::u64(..),
             states: RefCell::default(),
-            ask_password,
+            ask,
             password: OnceCell::new(),
         });
         let links = project.hosts.iter().zip(routes).map(|((host, scope), route)| {

@@ -27,6 +27,12 @@ const SHORT_LIMIT: Duration = Duration::from_secs(120);
 /// The agent keeps a step's timeout. This much later, it is the host that has stalled.
 const STEP_GRACE: Duration = Duration::from_secs(30);
 
+const STALLED: &str = "the host gave no answer";
+
+pub fn is_stall(error: &Error) -> bool {
+    error.details().message.starts_with(STALLED)
+}
+
 pub struct Link<'a> {
     pub shared: Rc<Shared<'a>>,
     pub host: &'a Host,
@@ -260,11 +266,8 @@ impl<'a> Link<'a> {
         let call = session.client().call(request, as_root, self.progress(activity));
         async move {
             tokio::time::timeout(limit, call).await.unwrap_or_else(|_| {
-                Err(Error::new(format!(
-                    "the host gave no answer within {}",
-                    humantime::format_duration(limit)
-                ))
-                .hint("look for a hung mount or disk in its `dmesg`"))
+                Err(Error::new(format!("{STALLED} within {}", humantime::format_duration(limit)))
+                    .hint("look for a hung mount or disk in its `dmesg`"))
             })
         }
     }

@@ -6,6 +6,7 @@
 mod board;
 mod change;
 mod cross_host;
+mod disruption;
 mod fleet;
 mod link;
 mod local;

@@ -1,9 +1,12 @@
 //! A reboot in an apply: whether it is allowed, and the wait for the new boot.
 
+use std::time::Instant;
+
 use super::board::Board;
 use crate::config::TaskId;
 use crate::error::{Error, Result};
 use crate::events::EventKind;
+use crate::interrupt;
 use crate::protocol::{Reply, Request, is_connection_loss};
 use crate::resources::{Converged, Step};
 use crate::runs::Outcome;
@@ -18,7 +21,7 @@ impl Board<'_> {
         })
         .await?;
         let mut has_place = false;
-        let (step, diff) = loop {
+        let (step, diff, boot) = loop {
             let step = match self.fresh_step(id).await? {
                 Ok(step) => step,
                 Err(skipped) => return Ok(skipped),
@@ -29,7 +32,7 @@ impl Board<'_> {
                 continue;
             }
             if diff.is_clean() || has_place {
-                break (step, diff);
+                break (step, diff, boot);
             }
             let obstacle = match self.refusal(id) {
                 Some(refusal) => Err(refusal),
@@ -42,10 +45,18 @@ impl Board<'_> {
             has_place = true;
         };
         if !diff.is_clean() {
+            let obstacle = self
+                .busy(id)
+                .await?
+                .or_else(|| interrupt::is_requested().then(|| "interrupted".into()));
+            if let Some(obstacle) = obstacle {
+                return Ok(self.held(id, diff, obstacle));
+            }
             self.prepare_change(id).await?;
+            self.edit_journal(|journal| journal.begin_reboot(name)).await?;
             self.use_place();
             self.facts_are_stale.set(true);
-            self.restart(id, &step).await?;
+            self.restart(id, &step, boot).await?;
             self.link.emit(name, EventKind::Started("checking what the reboot was for".into()));
             self.call(id, Request::Confirm(Box::new(step))).await?;
         }
@@ -72,8 +83,8 @@ impl Board<'_> {
         Some(refusal.into())
     }
 
-    async fn restart(&self, id: TaskId, step: &Step) -> Result<()> {
-        let (task, old_boot) = (&self.graph[id], self.link.facts().boot_id.clone());
+    async fn restart(&self, id: TaskId, step: &Step, old_boot: String) -> Result<()> {
+        let (task, began) = (&self.graph[id], Instant::now());
         if !boot::is_well_formed_id(&old_boot) {
             return Err(Error::new(
                 "the host has no boot id, so a reboot could not be told from none",
@@ -89,6 +100,10 @@ impl Board<'_> {
             error.context(format!("it did not come back from the reboot (timeout {waited})"))
         };
         while !is_new(&self.link.facts().boot_id) {
+            let left = step
+                .timeout
+                .checked_sub(began.elapsed())
+                .ok_or_else(|| gone(Error::new("it keeps dropping the link, in the same boot")))?;
             let session = self.link.session().await?;
             // Never repeated blindly: on a new connection the host may be in its new boot.
             match self.link.send(&session, &task.name, request.clone(), task.as_root).await {
@@ -98,7 +113,7 @@ impl Board<'_> {
                         EventKind::Started("waiting for the host to come back".into()),
                     );
                     self.link
-                        .await_boot(step.timeout, |facts| is_new(&facts.boot_id))
+                        .await_boot(left, |facts| is_new(&facts.boot_id))
                         .await
                         .map_err(gone)?;
                 }
@@ -107,7 +122,7 @@ impl Board<'_> {
                         .hint("apply again"));
                 }
                 Err(error) if is_connection_loss(&error) => {
-                    self.link.await_boot(step.timeout, |_| true).await.map_err(gone)?
+                    self.link.await_boot(left, |_| true).await.map_err(gone)?
                 }
                 Err(error) => return Err(error),
             }

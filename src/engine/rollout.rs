@@ -1,10 +1,14 @@
 //! The gate that disruptive steps pass: the canary, then batches, until the failure budget is spent.
 
 use std::cell::RefCell;
+use std::time::Duration;
 
 use tokio::sync::Notify;
 
 use crate::config::Rollout;
+
+/// How long the first host at the gate waits to hear from the others. A dead one must not hold it up.
+const ROLL_CALL: Duration = Duration::from_secs(5);
 
 pub struct Gate {
     waves: RefCell<Waves>,
@@ -17,6 +21,8 @@ pub enum Passage {
     /// Nothing was done to it, so it proves nothing.
     Unused,
     Passed,
+    /// It was changed, but the rest was held back, so it proves nothing either.
+    Unproven,
     Failed,
 }
 
@@ -24,6 +30,10 @@ struct Waves {
     canaries_wanted: usize,
     batch: usize,
     budget: usize,
+    /// The hosts that have not yet said whether they are in doubt.
+    unheard: usize,
+    /// The hosts whose reboot in an earlier run has yet to be judged.
+    in_doubt: usize,
     admitted: usize,
     inside: usize,
     passed: usize,
@@ -38,6 +48,9 @@ impl Waves {
                 "the rollout stopped after a failure on {}",
                 self.failed.join(", ")
             )));
+        }
+        if self.in_doubt > 0 {
+            return None;
         }
         if self.inside == 0 {
             self.canaries_wanted = self.canaries_wanted.saturating_sub(self.passed);
@@ -58,6 +71,8 @@ impl Gate {
             canaries_wanted: rollout.canary.some_of(hosts),
             batch: rollout.batch.some_of(hosts),
             budget: rollout.max_failures.of(hosts),
+            unheard: hosts,
+            in_doubt: 0,
             admitted: 0,
             inside: 0,
             passed: 0,
@@ -67,6 +82,14 @@ impl Gate {
     }
 
     pub async fn enter(&self) -> Result<(), String> {
+        let all_heard = async {
+            while self.waves.borrow().unheard > 0 {
+                self.changed.notified().await;
+            }
+        };
+        if tokio::time::timeout(ROLL_CALL, all_heard).await.is_err() {
+            self.waves.borrow_mut().unheard = 0;
+        }
         loop {
             let changed = self.changed.notified();
             if let Some(answer) = self.waves.borrow_mut().try_enter() {
@@ -80,10 +103,23 @@ impl Gate {
         let mut waves = self.waves.borrow_mut();
         waves.inside -= 1;
         match passage {
-            Passage::Unused => waves.admitted -= 1,
+            Passage::Unused | Passage::Unproven => waves.admitted -= 1,
             Passage::Passed => waves.passed += 1,
             Passage::Failed => waves.failed.push(host.into()),
         }
+        self.changed.notify_waiters();
+    }
+
+    /// Every host calls this once. One that is in doubt keeps the gate shut until [`Self::clear_doubt`].
+    pub fn answer_roll_call(&self, in_doubt: bool) {
+        let mut waves = self.waves.borrow_mut();
+        waves.unheard = waves.unheard.saturating_sub(1);
+        waves.in_doubt += usize::from(in_doubt);
+        self.changed.notify_waiters();
+    }
+
+    pub fn clear_doubt(&self) {
+        self.waves.borrow_mut().in_doubt -= 1;
         self.changed.notify_waiters();
     }
 

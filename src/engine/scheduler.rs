@@ -11,7 +11,6 @@ use futures_util::{FutureExt, StreamExt};
 
 use super::board::Board;
 use super::cross_host::Seats;
-use super::rollout::Passage;
 use crate::config::TaskId;
 use crate::error::Result;
 use crate::events::EventKind;
@@ -51,7 +50,9 @@ impl Board<'_> {
     pub async fn run(self) -> HostReport {
         let name = self.link.host.name.clone();
         let seats = self.pass.meetings.seats(self.place);
-        if let Err(error) = self.open().await {
+        let opened = self.open().await;
+        self.pass.gate.answer_roll_call(self.in_doubt.get());
+        if let Err(error) = opened {
             return HostReport { name, error: Some(error), ..HostReport::default() };
         }
         let read_state = async {
@@ -140,6 +141,7 @@ impl<'a> Scheduler<'a> {
             }
         }
         if self.rollout.is_empty() {
+            self.board.clear_doubt();
             if let Some(passage) = self.board.passage.take() {
                 self.board.pass.gate.leave(&self.board.link.host.name, passage);
             }
@@ -173,8 +175,13 @@ impl<'a> Scheduler<'a> {
         if interrupt::is_requested() {
             return Some(Outcome::interrupted());
         }
-        blocker(&[Status::Held])
-            .map(|(name, _)| Outcome::because(Status::Held, format!("it waits for {name}")))
+        let held = blocker(&[Status::Held])
+            .map(|(name, _)| Outcome::because(Status::Held, format!("it waits for {name}")));
+        // At once: were it to wait for its turn, its host's peers might be waiting for that host.
+        held.or_else(|| {
+            (!graph[id].is_for(self.board.link.host))
+                .then(|| Outcome::because(Status::Skipped, "the host is not in its groups"))
+        })
     }
 
     /// Says whether the question is now on its way.
@@ -224,7 +231,7 @@ impl<'a> Scheduler<'a> {
     }
 
     fn take_answer(&mut self, id: TaskId, answer: Option<Result<Diff>>) {
-        let has_debt = !self.board.journal.borrow().causes(&self.board.graph[id].name).is_empty();
+        let has_debt = self.board.journal.borrow().mentions(&self.board.graph[id].name);
         match answer {
             Some(Ok(diff)) if diff.is_clean() && !has_debt => {
                 self.finish(id, self.board.outcome_of(id, diff))
@@ -259,21 +266,8 @@ impl<'a> Scheduler<'a> {
 
     fn finish(&mut self, id: TaskId, outcome: Outcome) {
         let (board, task) = (self.board, &self.board.graph[id]);
-        if self.rollout.remove(&id) && outcome.status == Status::Failed && board.applying() {
-            match board.passage.get() {
-                Some(_) => board.passage.set(Some(Passage::Failed)),
-                None if task.kind.role == Role::Reboot => {
-                    board.pass.gate.count_failure(&board.link.host.name)
-                }
-                None => {}
-            }
-        }
-        // Blocked behind the gate, as when the initramfs of a new driver fails, is no pass either.
-        if outcome.status == Status::Blocked
-            && task.may_disrupt()
-            && board.passage.get() == Some(Passage::Passed)
-        {
-            board.passage.set(Some(Passage::Failed));
+        if self.rollout.remove(&id) && board.applying() {
+            board.judge_passage(id, outcome.status);
         }
         self.rebooting &=
             task.kind.role != Role::Reboot || !matches!(self.stages[&id], Stage::Running);

@@ -13,6 +13,9 @@ pub struct Journal {
     format: u32,
     /// By the name of the task that has to run.
     debts: BTreeMap<String, Debt>,
+    /// The reboots that were begun, and have not been seen to end well.
+    #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
+    unconfirmed: BTreeSet<String>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -27,7 +30,7 @@ struct Debt {
 
 impl Default for Journal {
     fn default() -> Self {
-        Self { format: FORMAT, debts: BTreeMap::new() }
+        Self { format: FORMAT, debts: BTreeMap::new(), unconfirmed: BTreeSet::new() }
     }
 }
 
@@ -87,7 +90,26 @@ impl Journal {
         }
     }
 
+    /// Drops the debt of the reboot `task` if an earlier boot has paid it for good.
+    pub fn settle(&mut self, task: &str, boot: &str) {
+        self.debts.retain(|name, debt| name != task || !debt.sealed || debt.boot == boot);
+    }
+
+    pub fn begin_reboot(&mut self, task: &str) {
+        self.unconfirmed.insert(task.into());
+    }
+
+    pub fn is_unconfirmed(&self, task: &str) -> bool {
+        self.unconfirmed.contains(task)
+    }
+
+    /// Whether [`Self::pay`] would change anything.
+    pub fn mentions(&self, task: &str) -> bool {
+        self.debts.contains_key(task) || self.is_unconfirmed(task)
+    }
+
     pub fn pay(&mut self, task: &str) {
+        self.unconfirmed.remove(task);
         self.debts.remove(task);
     }
 }
@@ -122,6 +144,16 @@ mod tests {
         let mut journal = owed_in_boot_a();
         journal.seal("reboot");
         journal.renew("reboot", "b");
+        assert!(journal.reboot_causes("reboot", "b").is_empty());
+    }
+
+    #[test]
+    fn a_change_that_never_happened_does_not_revive_a_paid_reboot() {
+        let mut journal = owed_in_boot_a();
+        journal.seal("reboot");
+        journal.settle("reboot", "b");
+        journal.owe("reboot", "other", "b");
+        journal.forgive("reboot", "other");
         assert!(journal.reboot_causes("reboot", "b").is_empty());
     }
 

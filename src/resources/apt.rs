@@ -275,8 +275,16 @@ impl Resource for Apt {
                 holds.join(", ")
             ));
         }
-        let critical =
-            pending.iter().map(|request| request.name()).find(|name| is_driver_or_kernel(name));
+        // Finishing an interrupted run configures whatever it left, asked for or not.
+        let left = state
+            .packages
+            .iter()
+            .filter(|package| !pending.is_empty() && package.state == dpkg::State::Unfinished);
+        let mut touched = pending
+            .iter()
+            .map(|request| request.name())
+            .chain(left.map(|package| package.name.as_str()));
+        let critical = touched.find(|name| is_driver_or_kernel(name));
         diff.disruptive =
             critical.map(|name| format!("{name} is part of the driver or the kernel"));
         Ok(diff)
@@ -356,6 +364,15 @@ mod tests {
         assert!(
             diff(serde_json::json!({"packages": ["linux-headers-generic"]})).disruptive.is_none()
         );
+    }
+
+    #[test]
+    fn an_unfinished_driver_makes_any_install_disruptive() {
+        let packages =
+            dpkg::parse("Package: nvidia-driver-570\nStatus: install ok unpacked\nVersion: 1\n");
+        let state = State { packages, interrupted: true, virtual_names: Vec::new() };
+        let cmake: Apt = serde_json::from_str(r#"{"packages": ["cmake"]}"#).unwrap();
+        assert!(cmake.diff(&state, &Situation::default()).unwrap().disruptive.is_some());
     }
 
     #[test]

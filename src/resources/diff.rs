@@ -25,12 +25,15 @@ pub struct Change {
 }
 
 impl Change {
-    /// The lines that go may hold the secret that came before, which is not known and so not masked.
-    pub fn hide_old_lines(&mut self) {
+    /// A file may hold the secrets that came before, which are not known and so not masked. This
+    /// drops the lines around each change, and if asked hides the lines that go.
+    pub fn hide_old_lines(&mut self, also_removed: bool) {
         if let Some(diff) = &mut self.diff {
-            let lines = diff.split_inclusive('\n');
+            let lines = diff.split_inclusive('\n').filter(|line| !line.starts_with(' '));
             *diff = lines
-                .map(|line| if line.starts_with('-') { "-(hidden)\n" } else { line })
+                .map(
+                    |line| if also_removed && line.starts_with('-') { "-(hidden)\n" } else { line },
+                )
                 .collect();
         }
     }

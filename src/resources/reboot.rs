@@ -44,8 +44,8 @@ pub struct State {
     attempt: Attempt,
 }
 
-fn record_path() -> PathBuf {
-    state_dir().join("reboot.json")
+fn record_path(task: &str) -> PathBuf {
+    state_dir().join("reboots").join(format!("{task}.json"))
 }
 
 /// A software port is made by a task, so it is not expected back by itself.
@@ -125,7 +125,7 @@ fn likely_cause(task: &Modprobe) -> String {
 
 impl Attempt {
     /// What should have come back and has not. Waiting may help.
-    fn missing(&self) -> Option<Error> {
+    fn missing(&self, task: &str) -> Option<Error> {
         let unloaded = self.modules.iter().filter(|task| task.stale_options().is_none());
         let mut missing: Vec<_> =
             unloaded.map(|task| format!("the module {} is not loaded", task.module)).collect();
@@ -143,7 +143,7 @@ impl Attempt {
         (!missing.is_empty()).then(|| {
             Error::new(format!("after the reboot, {}", missing.join(", and "))).hint(format!(
                 "see `dmesg` on the host; to accept it as it is, delete {}",
-                record_path().display()
+                record_path(task).display()
             ))
         })
     }
@@ -182,7 +182,8 @@ impl Resource for Reboot {
         let loaded =
             situation.modules.iter().filter_map(|task| Some((task.clone(), task.stale_options()?)));
         let (modules, stale): (Vec<_>, Vec<_>) = loaded.unzip();
-        let (mut stale, earlier) = (stale.concat(), files::read_json::<Attempt>(&record_path()));
+        let (mut stale, earlier) =
+            (stale.concat(), files::read_json::<Attempt>(&record_path(&situation.task)));
         let driver = stale_driver(&modules);
         stale.extend(old_driver(&driver));
         let mut attempt = Attempt {
@@ -217,12 +218,25 @@ impl Resource for Reboot {
         );
         (attempt.gpus, attempt.active_ports) = (gpus::read(Path::new("/")).len(), active_ports());
 
-        let earlier = earlier.filter(|earlier| {
-            earlier.from_boot != attempt.from_boot && earlier.setup == attempt.setup
+        let earlier = earlier.filter(|earlier| earlier.from_boot != attempt.from_boot);
+        let tried = earlier.as_ref().and_then(|earlier| {
+            let is_same = earlier.setup == attempt.setup;
+            // What the last reboot lost is still a failure, unless there is something new to try.
+            let missing =
+                || earlier.missing(&situation.task).filter(|_| is_same || stale.is_empty());
+            earlier.ineffective().filter(|_| is_same).or_else(missing)
         });
-        let tried = earlier.and_then(|earlier| earlier.ineffective().or_else(|| earlier.missing()));
+        if let Some(earlier) = earlier {
+            attempt.gpus = attempt.gpus.max(earlier.gpus);
+            let lost: Vec<_> = earlier
+                .active_ports
+                .into_iter()
+                .filter(|port| !attempt.active_ports.contains(port))
+                .collect();
+            attempt.active_ports.extend(lost);
+        }
         if tried.is_none() && stale.is_empty() && !situation.is_owed() && situation.applying {
-            files::remove(&record_path())?;
+            files::remove(&record_path(&situation.task))?;
         }
         Ok(State { stale, tried, danger: danger(&driver, situation.applying), attempt })
     }
@@ -243,8 +257,13 @@ impl Resource for Reboot {
         Ok(diff)
     }
 
-    fn apply(&self, state: &State, _: &Diff, Context { runner, .. }: &Context) -> Result<Outputs> {
-        files::write_json(&record_path(), &state.attempt)?;
+    fn apply(
+        &self,
+        state: &State,
+        _: &Diff,
+        Context { runner, situation }: &Context,
+    ) -> Result<Outputs> {
+        files::write_json(&record_path(&situation.task), &state.attempt)?;
         nix::unistd::sync();
         let finished = runner.try_run(&mut runner.tool("reboot"))?;
         // The shutdown that it began may be what ends it.
@@ -254,22 +273,23 @@ impl Resource for Reboot {
         Ok(Outputs::new())
     }
 
-    fn confirm(&self, Context { runner, .. }: &Context) -> Result<()> {
-        let attempt: Attempt = files::read_json(&record_path()).ok_or_else(|| {
-            Error::new(format!(
-                "{} did not survive the reboot, so other changes may not have either",
-                record_path().display()
-            ))
-            .hint("this host seems to boot from an image: change that image instead")
-        })?;
+    fn confirm(&self, Context { runner, situation }: &Context) -> Result<()> {
+        let attempt: Attempt =
+            files::read_json(&record_path(&situation.task)).ok_or_else(|| {
+                Error::new(format!(
+                    "{} did not survive the reboot, so other changes may not have either",
+                    record_path(&situation.task).display()
+                ))
+                .hint("this host seems to boot from an image: change that image instead")
+            })?;
         let began = Instant::now();
-        while let Some(missing) = attempt.missing() {
+        while let Some(missing) = attempt.missing(&situation.task) {
             if began.elapsed() > SETTLE_TIME || runner.time_left().is_zero() {
                 return Err(missing);
             }
             runner.report(format!("waiting: {missing}"));
             std::thread::sleep(Duration::from_secs(1));
         }
-        attempt.ineffective().map_or_else(|| files::remove(&record_path()), Err)
+        attempt.ineffective().map_or_else(|| files::remove(&record_path(&situation.task)), Err)
     }
 }

@@ -170,7 +170,13 @@ pub trait Dispatch {
 }
 
 fn look<R: Resource>(resource: &R, context: &Context) -> Result<(R::State, Diff)> {
-    let state = resource.observe(context)?;
+    let muted = || Context { situation: context.situation.clone(), runner: context.runner.muted() };
+    // Only the user's own commands print anything worth showing.
+    let state = if R::ROLE == Role::Opaque {
+        resource.observe(context)
+    } else {
+        resource.observe(&muted())
+    }?;
     let diff = resource.diff(&state, &context.situation)?;
     let situation = &context.situation;
     let dormant = situation.on_change
@@ -202,7 +208,8 @@ impl<R: Resource> Dispatch for R {
         if diff.is_clean() {
             return Ok(Converged::Done(diff));
         }
-        let discovered = self.prepare(&state, &context)?;
+        let is_refused = diff.disruptive.is_some() && !may_disrupt;
+        let discovered = if is_refused { None } else { self.prepare(&state, &context)? };
         if let Some(reason) = diff.disruptive.clone().or(discovered).filter(|_| !may_disrupt) {
             return Ok(Converged::WouldDisrupt(reason));
         }

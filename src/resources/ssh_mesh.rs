@@ -36,8 +36,9 @@ fn key_path(key_type: &str) -> PathBuf {
 /// The public half of the first key that needs no passphrase.
 fn usable_key(runner: &Runner) -> Result<Option<String>> {
     for path in KEY_TYPES.map(key_path).into_iter().filter(|path| path.exists()) {
-        let derived =
-            runner.try_run(runner.tool("ssh-keygen").args(["-y", "-P", "", "-f"]).arg(path))?;
+        let derived = runner
+            .muted()
+            .try_run(runner.tool("ssh-keygen").args(["-y", "-P", "", "-f"]).arg(path))?;
         if derived.status.success() {
             return Ok(Some(
                 derived.text().split_whitespace().take(2).collect::<Vec<_>>().join(" "),

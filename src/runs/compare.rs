@@ -26,9 +26,11 @@ pub struct Key {
 /// with any peer, as its peers differ from run to run.
 pub fn figures(validation: &Validation) -> BTreeMap<Key, &Measurement> {
     let mut chosen = BTreeMap::<Key, &Measurement>::new();
-    for measurement in
-        validation.measurements.iter().filter(|it| it.metric != Metric::RdmaLatencyP99)
-    {
+    // A tail is too noisy to judge, an average depends on the sizes swept, and one rank moves nothing.
+    let counts = |it: &&Measurement| {
+        ![Metric::RdmaLatencyP99, Metric::AverageBusbw].contains(&it.metric) && it.stat.median > 0.0
+    };
+    for measurement in validation.measurements.iter().filter(counts) {
         let subject = match &measurement.subject {
             Subject::Pair { from, .. } if matches!(**from, Subject::Port { .. }) => {
                 Subject::clone(from)

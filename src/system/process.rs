@@ -65,6 +65,11 @@ impl Runner {
         Self::new(timeout, BTreeMap::new(), Arc::new(drop))
     }
 
+    /// With the same deadline, for programs whose output is data and not progress.
+    pub fn muted(&self) -> Self {
+        Self { env: self.env.clone(), progress: Arc::new(drop), ..*self }
+    }
+
     /// The variables that the task sets.
     pub fn env(&self) -> &BTreeMap<String, String> {
         &self.env
@@ -224,7 +229,8 @@ impl Output {
         std::mem::take(&mut self.fresh).then_some(())?;
         let text = String::from_utf8_lossy(&self.mixed);
         let line = text.rsplit(['\n', '\r']).map(str::trim).find(|line| !line.is_empty())?;
-        Some(line.chars().take(200).collect())
+        // Whole, because a secret that is cut short could not be masked.
+        Some(line.into())
     }
 
     fn tail(&self) -> String {

@@ -55,7 +55,7 @@ pub fn normalise(name: &str) -> String {
 impl Interpreter {
     pub fn probe(program: &Path, runner: &Runner) -> Result<Self> {
         let printed =
-            runner.run(runner.tool(program).args(["-B", "-c", PROBE]).current_dir("/"))?;
+            runner.muted().run(runner.tool(program).args(["-B", "-c", PROBE]).current_dir("/"))?;
         serde_json::from_str(printed.lines().last().unwrap_or_default())
             .with_context(|| format!("{} did not answer as Python 3 does", program.display()))
     }

@@ -170,5 +170,7 @@ fn verdict(validation: &Validation) -> String {
         (count > 0).then(|| format!(", {count} {name}"))
     });
     let (measured, counts) = (validation.measurements.len(), counts.collect::<String>());
-    format!("Verdict: {} ({measured} measured{counts})\n", word.bold())
+    let suites: Vec<_> = validation.suites.iter().map(|suite| suite.name()).collect();
+    let suites = if suites.is_empty() { String::new() } else { suites.join(", ") + ": " };
+    format!("Verdict: {} ({suites}{measured} measured{counts})\n", word.bold())
 }

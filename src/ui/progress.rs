@@ -15,6 +15,7 @@ use crate::events::{Event, EventKind, Events};
 
 const TICK: Duration = Duration::from_millis(200);
 const MAX_LIVE_LINES: usize = 12;
+const LONGEST_LINE: usize = 400;
 /// A step that is over sooner never needs to say that it began.
 const ANNOUNCE_AFTER: Duration = Duration::from_secs(1);
 /// How often a pipe hears from a long step.
@@ -96,7 +97,14 @@ fn elapsed(since: Instant) -> humantime::FormattedDuration {
 }
 
 fn first_line(text: &str) -> String {
-    printable(text).lines().next().unwrap_or_default().replace('\t', " ")
+    printable(text)
+        .lines()
+        .next()
+        .unwrap_or_default()
+        .chars()
+        .take(LONGEST_LINE)
+        .collect::<String>()
+        .replace('\t', " ")
 }
 
 impl Display {
@@ -156,7 +164,10 @@ impl Display {
         for ((activity, host), running) in
             self.running.iter_mut().filter(|(_, running)| !running.printed && running.due <= now)
         {
-            lines.add(host.clone(), format!("{activity}: {} ...", running.line));
+            lines.add(
+                host.clone(),
+                format!("{activity}: {} ...", running.line.trim_end_matches(['.', ' '])),
+            );
             (running.due, running.printed) = (now + REPEAT_AFTER, true);
         }
         self.print(lines);

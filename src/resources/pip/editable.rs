@@ -85,7 +85,9 @@ impl Project {
                     .map(|commit| ("the commit".into(), commit)),
             );
         }
-        if paths.iter().any(|path| has_extension(path, &["cu"])) {
+        if runner.env().contains_key("CUDA_HOME")
+            || paths.iter().any(|path| has_extension(path, &["cu"]))
+        {
             let toolkit =
                 Path::new(runner.env().get("CUDA_HOME").map_or("/usr/local/cuda", String::as_str));
             inputs.extend(
