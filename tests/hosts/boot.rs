@@ -74,9 +74,38 @@ fn a_reboot_that_did_not_help_fails_stops_the_rollout_and_is_not_repeated() {
     let Some(lab) = gpu_hosts(2) else { return };
     lab.playbook("[tasks.options]\nmodprobe = { module = 'nvidia', options.NVreg_EnableStreamMemOPs = 1 }\n[tasks.reboot]\nafter = 'options'\nreboot = {}");
     lab.apply(1).says(&["the initramfs is stale", "the rollout stopped"]);
-    let canary = if boots(&lab) == [2, 1] { "node1" } else { "node2" };
-    lab.fabprov(&["apply", "--limit", canary]).expect_code(1).says(&["will not reboot again"]);
+
+    lab.apply(1).says(&["will not reboot again", "the rollout stopped"]);
     assert_eq!(boots(&lab).iter().sum::<usize>(), 3);
+}
+
+#[test]
+fn a_canary_that_lost_its_driver_stops_later_runs_too() {
+    let Some(lab) = gpu_hosts(2) else { return };
+    // After its next boot, a host has no driver.
+    lab.on_each_host(|host| drop(host.sh("chmod -x /usr/lib/lab/load-nvidia")));
+    lab.playbook(
+        "[tasks.driver]\nassert.that = 'facts.nvidia.driver'\n\
+         [tasks.options]\nmodprobe = { module = 'nvidia', options.NVreg_EnableStreamMemOPs = 1 }\n\
+         [tasks.reboot]\nafter = ['driver', 'options']\ntimeout = '8s'\nreboot = {}",
+    );
+    lab.apply(1).says(&["the module nvidia is not loaded", "the rollout stopped"]);
+    lab.apply(1).says(&["driver failed", "the rollout stopped"]);
+    assert_eq!(boots(&lab).iter().sum::<usize>(), 3);
+}
+
+#[test]
+fn a_gpu_that_a_driver_upgrade_lost_is_still_missed_by_the_next_run() {
+    let Some(lab) = gpu_hosts(1) else { return };
+    let host = lab.host(1);
+    // The made-up GPUs do not survive a boot.
+    crate::health::make_hardware(host);
+    host.sh("apt-get update; apt-get install -y nvidia-driver-570");
+    lab.playbook("[tasks.driver]\nmodprobe.module = 'nvidia'\n[tasks.reboot]\nafter = 'driver'\ntimeout = '8s'\nreboot = {}\n[tasks.other]\nreboot = {}");
+    for _ in 0..2 {
+        lab.apply(1).says(&["only 0 of 8 GPUs are there"]);
+    }
+    assert_eq!(host.boots(), 2);
 }
 
 #[test]

@@ -3,14 +3,18 @@
 #[path = "../lab/mod.rs"]
 mod lab;
 
+mod awkward;
+mod bisect;
 mod boot;
 mod deepep_playbook;
 mod deepep_suite;
 mod files;
 mod graph;
 mod health;
+mod interruptions;
 mod lab_itself;
 mod nccl_tests;
 mod packages;
 mod peers;
 mod slurm;
+mod ssh;

@@ -45,6 +45,24 @@ fn a_port_check_tells_refused_from_dropped_and_names_the_pair() {
 }
 
 #[test]
+fn groups_with_a_reboot_and_a_mesh_each_do_not_wait_for_each_other() {
+    let Some(lab) = Lab::hosts(2) else { return };
+    let tasks = |group| {
+        format!(
+            "[tasks.reboot_{group}]\ngroups = '{group}'\nreboot = {{}}\n[tasks.mesh_{group}]\ngroups = '{group}'\nafter = 'reboot_{group}'\nssh_mesh = {{}}\n"
+        )
+    };
+    lab.playbook(&(tasks("node1") + &tasks("node2")));
+    for host in ["node1", "node2"] {
+        lab.edit_inventory(
+            &format!("[hosts.{host}]"),
+            &format!("[hosts.{host}]\ngroups = '{host}'"),
+        );
+    }
+    assert_eq!(lab.converge().tasks(2, "changed"), ["mesh_node2"]);
+}
+
+#[test]
 fn a_dead_host_is_left_out_and_that_is_said() {
     let Some(lab) = Lab::hosts(3) else { return };
     lab.host(3).sh("kill $(cat /run/sshd.pid)");

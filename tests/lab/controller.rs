@@ -55,7 +55,22 @@ impl Lab {
     /// Runs fabprov to its end.
     #[track_caller]
     pub fn fabprov(&self, args: &[&str]) -> Run {
-        let output = self.command(args).output().unwrap();
+        self.command(args).output().unwrap().into()
+    }
+
+    /// Runs a shell script as the controller, and returns its stdout.
+    #[track_caller]
+    pub fn sh(&self, script: &str) -> String {
+        super::script::stdout_of_success(
+            script,
+            self.program("sh").args(["-ec", script]).output().unwrap(),
+        )
+    }
+}
+
+impl From<std::process::Output> for Run {
+    #[track_caller]
+    fn from(output: std::process::Output) -> Run {
         let stdout = String::from_utf8_lossy(&output.stdout).into_owned();
         let stderr = String::from_utf8_lossy(&output.stderr).into_owned();
         let Some(code) = output.status.code() else {

@@ -93,6 +93,13 @@ impl Host {
         }
     }
 
+    /// Adds settings to a namespace host's sshd, and waits until it has read them.
+    pub fn configure_sshd(&self, settings: &str) {
+        self.write("/etc/ssh/sshd_config.d/0-test.conf", format!("{settings}\n"));
+        self.sh("sshd -t; old=$(cat /run/sshd.pid); kill $old; while [ -e /run/sshd.pid ]; do sleep 0.02; done; /usr/sbin/sshd -E /var/log/sshd.log");
+        self.wait_until("test -s /run/sshd.pid");
+    }
+
     /// Ends the login user's SSH connections, as a reset from the network would.
     pub fn drop_connections(&self) {
         self.sh("for id in $(pgrep -f '^sshd: cloud'); do kill -KILL $id || true; done");

@@ -6,6 +6,7 @@
 #![allow(dead_code, unused_imports)]
 
 mod controller;
+mod faults;
 mod host;
 mod playbooks;
 mod script;
@@ -16,6 +17,7 @@ use std::os::unix::process::CommandExt;
 use std::path::PathBuf;
 use std::process::{Child, Stdio};
 use std::sync::atomic::{AtomicUsize, Ordering};
+use std::sync::{Mutex, MutexGuard, PoisonError};
 
 pub use controller::Run;
 pub use host::Host;
@@ -31,12 +33,21 @@ pub struct Lab {
     hosts: Vec<Host>,
     /// The lab lasts until this process's stdin closes, which also happens if the test is killed.
     holder: Child,
+    _turn: Option<MutexGuard<'static, ()>>,
 }
 
 impl Lab {
     /// Starts hosts that share this machine's kernel. `None` means that the test should skip.
     pub fn hosts(count: usize) -> Option<Lab> {
         Lab::start("hosts", count, 1)
+    }
+
+    /// Like [`Lab::hosts`], but the login user has one home on all of them, as on NFS.
+    pub fn hosts_with_one_home(count: usize) -> Option<Lab> {
+        let lab = Lab::hosts(count)?;
+        lab.script.stdout(&["share-home", "node1"]);
+        lab.on_each_host(Host::reboot);
+        Some(lab)
     }
 
     /// Boots virtual machines. `None` means that the test should skip.
@@ -72,6 +83,9 @@ impl Lab {
         if !can_run(&script, kind) {
             return None;
         }
+        // Emulated machines that share a core with too many others miss their own deadlines.
+        static VMS: Mutex<()> = Mutex::new(());
+        let _turn = (kind == "vms").then(|| VMS.lock().unwrap_or_else(PoisonError::into_inner));
         let holder = script
             .command(&["hold", kind, &count.to_string(), &rails.to_string()])
             .stdin(Stdio::piped())
@@ -85,6 +99,7 @@ impl Lab {
             hosts: (1..=count).map(|number| Host::new(script.clone(), number)).collect(),
             script,
             holder,
+            _turn,
         };
         let announcement = BufReader::new(lab.holder.stdout.take().unwrap()).lines().next();
         assert!(matches!(announcement, Some(Ok(line)) if line == "ready"), "the lab did not start");
@@ -120,7 +135,11 @@ fn can_run(script: &Script, kind: &str) -> bool {
         std::env::var("FABPROV_LAB").as_deref() != Ok("required"),
         "the lab is required, but {why}"
     );
-    // Unlike eprintln!, this is not captured by the test runner.
-    let _ = writeln!(std::io::stderr(), "skipped: {why}");
+    say_skipped(why);
     false
+}
+
+/// Unlike eprintln!, this is not captured by the test runner.
+pub fn say_skipped(why: &str) {
+    let _ = writeln!(std::io::stderr(), "skipped: {why}");
 }

@@ -1,5 +1,6 @@
 //! The suites' pairing and judging, on made-up readings. No hardware is needed.
 
+mod baseline;
 mod docs;
 mod fabric;
 mod gpu_judging;

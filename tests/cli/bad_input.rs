@@ -1,0 +1,158 @@
+//! Bad input exits with 2, and says where, why and what to try. These use `graph`, which loads all
+//! that `apply` does and has no way to reach a host.
+
+use crate::folder::{Folder, assert_has};
+
+const INVENTORY: &str = "playbooks = ['p.toml']\n[hosts.a]\naddress = 'a.example'\n";
+
+#[test]
+fn a_bad_playbook_is_refused_at_its_line() {
+    let task = |name: &str, more: &str| format!("[tasks.{name}]\n{more}\nfile.path = '/x'\n");
+    for (playbook, expected) in [
+        ("[tasks.a\n".into(), &["not valid TOML", "p.toml:1:"][..]),
+        (
+            task("a", "afterr = 'b'"),
+            &["unknown key `afterr`", "p.toml:2:1", "did you mean `after`?"],
+        ),
+        (task("a", "file.mod = 644"), &["p.toml:2:", "did you mean `mode`?"]),
+        (task("a", "file.mode = 999"), &["p.toml:2:", "not an octal mode"]),
+        (
+            task("a", "after = 'confg'") + &task("config", ""),
+            &["no task named `confg`", "did you mean `config`?"],
+        ),
+        (task("a", "after = 'b'") + &task("b", "on_change = 'a'"), &["cycle: a → b → a"]),
+        (task("a", "") + &task("a", ""), &["p.toml:4:", "only once"]),
+        (
+            task("a", "file.content = '{{ prefx }}'") + "[vars]\nprefix = 1",
+            &["unknown variable `prefx`", "p.toml:2:", "did you mean `prefix`?"],
+        ),
+        (task("a", "file.content = '{{ facts.kernal }}'"), &["did you mean `kernel`?"]),
+        (
+            task("a", "file.content = '{{ tasks.b.stdout }}'") + &task("b", ""),
+            &["has no output `stdout`"],
+        ),
+        (task("a", "groups = 'gpus'"), &["no group `gpus`"]),
+        (task("a", "line.line = 'x'"), &["two kinds"]),
+        ("[tasks.a]\ncommand.run = 'true'".into(), &["nothing says when this command has to run"]),
+        (
+            "[tasks.a]\ncommand = { run = \"echo '{{ host.name }}'\", always = true }".into(),
+            &["inside shell quotes"],
+        ),
+        (
+            "[tasks.a]\nssh_mesh = {}\n[tasks.b]\nafter = 'a'\nreboot = {}".into(),
+            &["depends on the cross-host task `a`"],
+        ),
+        ("include = 'p.toml'".into(), &["includes itself"]),
+        ("include = 'deepepp'".into(), &["did you mean `deepep`?"]),
+    ] {
+        let text = Folder::with(&[("inventory.toml", INVENTORY), ("p.toml", &playbook)])
+            .run(&["graph"], 2);
+        assert_has(&text, expected);
+    }
+}
+
+#[test]
+fn a_bad_inventory_or_flag_is_refused() {
+    for (inventory, args, expected) in [
+        ("playbook = []", &[][..], "did you mean `playbooks`?"),
+        ("[hosts.a]\nadress = 'x'", &[], "did you mean `address`?"),
+        ("[hosts.a.example]", &[], "a name with dots needs quotes"),
+        ("[hosts.'a[1-3]']\n[hosts.a2]", &[], "a2 is listed twice"),
+        ("[hosts.a]\naddress = '-oProxyCommand=x'", &[], "not a host name"),
+        ("[hosts.a]\n[rollout]\nbatch = '0%'", &[], "would never finish"),
+        ("[hosts.a]\n[secrets]\nkey = 'in the clear'", &[], "does not say where it comes from"),
+        ("", &[], "lists no hosts"),
+        ("[hosts.a]", &["--limit", "b"], "no host or group matches `b`"),
+        (
+            "playbooks = 'deepep'\n[hosts.a]",
+            &["--var", "deepep_ref=1"],
+            "did you mean `deepep_rev`?",
+        ),
+    ] {
+        let text =
+            Folder::with(&[("inventory.toml", inventory)]).run(&[&["graph"], args].concat(), 2);
+        assert_has(&text, &[expected]);
+        assert!(!text.contains("in the clear"));
+    }
+    assert_has(
+        &Folder::empty().run(&["plan", "--json"], 2),
+        &["\"exit_code\": 2", "`fabprov init HOST...`"],
+    );
+}
+
+#[test]
+fn bad_suite_settings_stop_an_apply_before_it_connects() {
+    for (top, expected) in [
+        ("validate = 'rmda'", "unknown suite `rmda`"),
+        ("profile = 'h300'", "unknown profile `h300`"),
+        ("suites.rdma.dept = 1", "did you mean `depth`?"),
+        ("baseline.tolerance = 5", "between 0 and 1"),
+    ] {
+        let folder = Folder::with(&[(
+            "inventory.toml",
+            format!("{top}\n[hosts.a]\naddress = '127.0.0.1'\nport = 1"),
+        )]);
+        assert_has(&folder.run(&["apply"], 2), &[expected, "inventory.toml:1:"]);
+    }
+}
+
+#[test]
+fn input_past_a_limit_is_refused() {
+    let content =
+        |template: &str| format!("[tasks.a]\nfile = {{ path = '/x', content = \"{template}\" }}");
+    for (playbook, expected) in [
+        ("#".repeat(5 << 20), "over the limit of 4 MiB"),
+        (
+            content("{% for a in range(9999) %}{% for b in range(9999) %}{% endfor %}{% endfor %}"),
+            "a template may take",
+        ),
+        (
+            content("{% for a in range(9999) %}{{ 'x' * 1000000 }}{% endfor %}"),
+            "over the limit of 32 MiB",
+        ),
+        (
+            (0..5001).map(|number| format!("tasks.t{number}.file.path = '/x'\n")).collect(),
+            "limit of 5000 tasks",
+        ),
+        (format!("vars.a = {}", "[".repeat(100_000)), "not valid TOML"),
+    ] {
+        assert_has(
+            &Folder::with(&[("inventory.toml", INVENTORY), ("p.toml", &playbook)])
+                .run(&["graph"], 2),
+            &[expected],
+        );
+    }
+    let folder = Folder::with(&[("inventory.toml", INVENTORY), ("p.toml", "include = '0.toml'")]);
+    (0..20).for_each(|depth| {
+        folder.write(&format!("{depth}.toml"), format!("include = '{}.toml'", depth + 1))
+    });
+    assert_has(&folder.run(&["graph"], 2), &["deeper than the limit of 16"]);
+    folder.write("inventory.toml", "[hosts.'a[1-999999999]']");
+    assert_has(&folder.run(&["graph"], 2), &["limit of 10000 hosts"]);
+}
+
+#[test]
+fn files_as_people_save_them_mean_the_same() {
+    let step = |inventory: &str, playbook: &str| {
+        let project =
+            Folder::with(&[("inventory.toml", inventory), ("p.toml", playbook)]).project();
+        let task = &project.graph[project.graph.order()[0]];
+        serde_json::to_string(&task.fill(&project.hosts[0].1).unwrap().unwrap().spec).unwrap()
+    };
+    let playbook = |mode: &str| {
+        format!(
+            "[tasks.a]\nfile.path = '/x'\nfile.mode = {mode}\nfile.content = \"\"\"\na\nb\n\"\"\"\n"
+        )
+    };
+    let clean = step(INVENTORY, &playbook("'0644'"));
+    let from_windows = |text: &str| format!("\u{feff}{}", text.replace('\n', "\r\n"));
+    assert_eq!(step(&from_windows(INVENTORY), &from_windows(&playbook("644"))), clean);
+    assert_eq!(step(&INVENTORY.replace("['p.toml']", "'p.toml'"), &playbook("0o644")), clean);
+
+    let utf16: Vec<u8> =
+        from_windows(INVENTORY).encode_utf16().flat_map(u16::to_le_bytes).collect();
+    assert_has(
+        &Folder::with(&[("inventory.toml", utf16)]).run(&["graph"], 2),
+        &["save it as UTF-8"],
+    );
+}

@@ -1,0 +1,111 @@
+//! Hosts that are set up in ways that break other tools.
+
+use crate::lab::{Lab, Run};
+
+const AS_ROOT: &str =
+    "[tasks.a]\nbecome = true\ncommand = { run = 'id -un >/etc/who', creates = '/etc/who' }";
+const AS_USER: &str = "[tasks.b]\nfile = { path = '/srv/work/b', content = 'b' }";
+
+fn with_password(lab: &Lab, password: &str) -> Run {
+    lab.command(&["apply"]).env("FABPROV_SUDO_PASSWORD", password).output().unwrap().into()
+}
+
+#[test]
+fn noise_other_shells_and_a_strict_umask_change_nothing() {
+    let Some(lab) = Lab::hosts(2) else { return };
+    lab.host(1).sh(r#"sed -i '1i printf "\\033[1mwelcome"; echo oops >&2; umask 077; export LANG=tr_TR.UTF-8' /home/cloud/.bashrc"#);
+    lab.host(2).sh("apt-get update; apt-get install -y tcsh; chsh -s /usr/bin/tcsh cloud; echo 'echo -n hello' >/home/cloud/.tcshrc");
+    lab.playbook(&format!("{AS_ROOT}\n[tasks.folder]\ndirectory.path = '~/a/b'"));
+    lab.converge();
+    lab.on_each_host(|host| {
+        assert_eq!(host.sh("stat -c %a /etc/who /home/cloud/a; cat /etc/who"), "644\n755\nroot\n")
+    });
+}
+
+#[test]
+fn root_needs_no_sudo_and_others_are_told_that_they_do() {
+    let Some(lab) = Lab::hosts(1) else { return };
+    lab.host(1)
+        .sh("rm /usr/bin/sudo; cat /home/cloud/.ssh/authorized_keys >>/root/.ssh/authorized_keys");
+    lab.playbook(AS_ROOT);
+    lab.apply(1).says(&["cannot become root"]);
+    lab.edit_inventory("user = \"cloud\"", "user = 'root'");
+    lab.converge();
+}
+
+#[test]
+fn sudo_may_want_a_password_and_a_terminal() {
+    let Some(lab) = Lab::hosts(2) else { return };
+    lab.on_each_host(|host| drop(host.sh("echo 'cloud:pass word' | chpasswd")));
+    lab.host(1).write("/etc/sudoers.d/cloud", "cloud ALL=(ALL) ALL\nDefaults requiretty\n");
+    lab.host(2).write(
+        "/etc/sudoers.d/cloud",
+        "cloud ALL=(ALL) NOPASSWD:ALL\nDefaults requiretty\nDefaults !use_pty\n",
+    );
+    lab.playbook(&format!("{AS_ROOT}\n[tasks.look]\nbecome = true\ncommand = {{ run = \"! grep -q 'pass w[o]rd' /proc/[0-9]*/cmdline /proc/[0-9]*/environ\", read_only = true }}"));
+    let run = lab.apply(1).says(&["FABPROV_SUDO_PASSWORD"]);
+    assert_eq!(run.tasks(2, "changed"), ["a"]);
+    with_password(&lab, "wrong").expect_code(1).says(&["sudo refused the password"]);
+    with_password(&lab, "pass word").expect_code(0);
+
+    // The password is needed again by the agent of the next boot.
+    lab.playbook("[tasks.a]\nfile.path = '~/a'\n[tasks.reboot]\non_change = 'a'\nreboot = {}\n[tasks.then]\nbecome = true\nafter = 'reboot'\nfile.path = '/etc/then'");
+    with_password(&lab, "pass word").expect_code(0);
+    assert_eq!(lab.host(1).sh("cat /etc/who /etc/then"), "root\n");
+}
+
+#[test]
+fn noexec_and_read_only_folders_are_passed_over() {
+    let Some(lab) = Lab::hosts(2) else { return };
+    let remount = |folder: &str, options: &str| {
+        format!("mount --bind {folder} {folder}; mount -o remount,bind,{options} {folder}\n")
+    };
+    lab.on_each_host(|host| drop(host.sh("install -d -o cloud /srv/work")));
+    lab.host(1).sh(&["/home", "/tmp", "/var"].map(|folder| remount(folder, "noexec")).concat());
+    lab.host(2).sh(&["/home", "/tmp"].map(|folder| remount(folder, "ro")).concat());
+    lab.playbook(AS_USER);
+    lab.converge();
+    lab.playbook(AS_ROOT);
+    lab.converge();
+}
+
+#[test]
+fn the_agent_is_checked_and_kept_from_other_users() {
+    let Some(lab) = Lab::hosts(1) else { return };
+    let host = lab.host(1);
+    lab.playbook(AS_ROOT);
+    lab.apply(0);
+    assert_eq!(
+        host.sh("stat -c '%a %U' /home/cloud/.cache/fabprov /var/lib/fabprov/agents/{.,*}"),
+        "700 cloud\n755 root\n755 root\n"
+    );
+    host.user_sh(r#"for agent in .cache/fabprov/agent-*; do rm $agent; printf '#!/bin/sh\ntouch ~/ran' >$agent; chmod +x $agent; done"#);
+    lab.apply(0);
+    host.user_sh("test ! -e ran");
+
+    // A folder of that name that is somebody else's is not used.
+    host.sh(
+        "rm -r /home/cloud/.cache; touch /home/cloud/.cache; mkdir -m 777 /var/tmp/fabprov-1000",
+    );
+    lab.apply(0);
+    assert_eq!(host.sh("ls /var/tmp/fabprov-1000"), "");
+}
+
+#[test]
+fn hosts_that_share_a_home_do_its_work_once_and_lose_no_key() {
+    let Some(lab) = Lab::hosts_with_one_home(4) else { return };
+    let git = format!("git = {{ url = '{}', path = '~/hello', rev = 'v1' }}", lab.git_url("hello"));
+    lab.playbook(&format!(
+        "include = 'peer-access'\n[tasks.clone]\n{git}\n[tasks.line]\nline = {{ path = '~/hosts', line = '{{{{ host.name }}}}' }}\n\
+         [tasks.local]\non_change = 'line'\ncommand.run = 'touch /tmp/reloaded'"
+    ));
+    let run = lab.converge();
+    assert_eq!((1..=4).filter(|host| run.task(*host, "clone")["status"] == "changed").count(), 1);
+    assert_eq!(
+        lab.host(1).user_sh("sort hosts | xargs; ls .ssh | grep -c ^id_"),
+        "node1 node2 node3 node4\n2\n"
+    );
+    lab.on_each_host(|host| {
+        drop(host.user_sh("test -e /tmp/reloaded; ssh -o BatchMode=yes node3 true"))
+    });
+}

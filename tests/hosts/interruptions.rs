@@ -1,0 +1,102 @@
+//! Dropped links, killed controllers, Ctrl-C and rival runs.
+
+use std::process::{Child, Stdio};
+
+use nix::sys::signal::{Signal, kill};
+use nix::unistd::Pid;
+
+use crate::lab::{Lab, Run};
+
+/// `long` lasts until the test lets it end, and counts its runs.
+const PLAYBOOK: &str = r#"
+[tasks.long]
+become = true
+command = { run = "echo >>/root/runs; until [ -e /root/go ]; do sleep 0.05; done; echo finished", always = true }
+[tasks.next]
+file = { path = "~/next", content = "{{ tasks.long.stdout }}" }
+"#;
+
+fn start_long_step(lab: &Lab) -> Child {
+    lab.playbook(PLAYBOOK);
+    let child =
+        lab.command(&["apply"]).stdout(Stdio::piped()).stderr(Stdio::piped()).spawn().unwrap();
+    lab.host(1).wait_until("test -e /root/runs");
+    child
+}
+
+fn finish(lab: &Lab, controller: Child) -> Run {
+    lab.host(1).sh("touch /root/go");
+    controller.wait_with_output().unwrap().into()
+}
+
+fn interrupt(controller: &mut Child) {
+    use std::io::BufRead;
+    kill(Pid::from_raw(controller.id().cast_signed()), Signal::SIGINT).unwrap();
+    let mut lines = std::io::BufReader::new(controller.stderr.as_mut().unwrap()).lines();
+    lines.find(|line| line.as_ref().unwrap().contains("Press Ctrl-C again"));
+}
+
+#[test]
+fn a_step_goes_on_behind_a_dropped_link_and_is_rejoined() {
+    let Some(lab) = Lab::hosts(1) else { return };
+    let controller = start_long_step(&lab);
+    lab.host(1).drop_connections();
+    lab.host(1).wait_until("test $(pgrep -fc '^/var/lib/fabprov/agents/') = 2");
+    finish(&lab, controller).expect_code(0);
+    assert_eq!(lab.host(1).sh("wc -l </root/runs; cat /home/cloud/next"), "1\nfinished");
+}
+
+#[test]
+fn a_second_controller_is_told_who_holds_the_host() {
+    let Some(lab) = Lab::hosts(1) else { return };
+    let first = start_long_step(&lab);
+    lab.apply(1).says(&["another run holds this host", &format!("pid {}", first.id())]);
+    assert!(lab.fabprov(&["runs"]).stdout.contains("running"));
+    lab.plan();
+    finish(&lab, first).expect_code(0);
+}
+
+#[test]
+fn the_first_ctrl_c_finishes_running_steps_and_starts_no_more() {
+    let Some(lab) = Lab::hosts(1) else { return };
+    let mut controller = start_long_step(&lab);
+    interrupt(&mut controller);
+    finish(&lab, controller)
+        .expect_code(4)
+        .says(&["next: not run: interrupted", "1 changed, 1 held"]);
+    lab.host(1).user_sh("test ! -e next");
+    lab.fabprov(&["runs"]).says(&["interrupted"]);
+}
+
+#[test]
+fn the_second_ctrl_c_leaves_at_once_and_the_next_run_waits_for_the_step() {
+    let Some(lab) = Lab::hosts(1) else { return };
+    let mut controller = start_long_step(&lab);
+    interrupt(&mut controller);
+    interrupt(&mut controller);
+    assert_eq!(controller.wait().unwrap().code(), Some(130));
+    lab.fabprov(&["runs"]).says(&["interrupted"]);
+
+    let next = lab.command(&["apply"]).stdout(Stdio::piped()).spawn().unwrap();
+    lab.host(1).wait_until("test $(pgrep -fc '^/var/lib/fabprov/agents/') = 2");
+    assert_eq!(lab.host(1).sh("wc -l </root/runs"), "1\n");
+    finish(&lab, next).expect_code(0);
+}
+
+/// It waits out the keepalives, and so uses time but no CPU.
+#[test]
+fn a_link_that_goes_silent_is_given_up_and_made_again() {
+    let Some(lab) = Lab::hosts(1) else { return };
+    lab.playbook(&PLAYBOOK.replace("until [ -e /root/go ]; do sleep 0.05; done", "sleep 3"));
+    lab.plan();
+    lab.use_relay();
+    lab.set_fault(lab.host(1), "mute", 8, 2000);
+    assert!(lab.apply(0).stderr.contains("reconnected"));
+    assert_eq!(lab.host(1).sh("wc -l </root/runs"), "1\n");
+}
+
+#[test]
+fn a_run_that_is_broken_at_any_point_converges_with_one_reboot() {
+    let Some(lab) = Lab::hosts(4) else { return };
+    lab.break_runs(100, 600);
+}

@@ -1,0 +1,96 @@
+//! Holding a run to the baseline.
+
+use fabprov::bench::stat::Stat;
+use fabprov::runs::{Baseline, Run};
+use fabprov::validate::metric::Metric;
+use fabprov::validate::{Code, Conditions, Finding, Measurement, Subject, Validation};
+
+fn figure(metric: Metric, subject: Subject, median: f64, spread: f64) -> Measurement {
+    Measurement::new(metric, subject, Conditions::default(), Stat { median, spread, samples: 10 })
+}
+
+fn gemm(host: &str, median: f64) -> Measurement {
+    figure(Metric::Gemm, Subject::gpu(host, 0), median, 0.0)
+}
+
+/// Judges a run and then learns from it, as `validate` does. Gives the subjects that regressed.
+fn judge(
+    baseline: &mut Baseline,
+    measurements: Vec<Measurement>,
+    findings: Vec<Finding>,
+    accept: bool,
+) -> Vec<String> {
+    let run = Run {
+        validation: Some(Validation { measurements, findings, ..Validation::default() }),
+        ..Run::default()
+    };
+    let regressions = baseline.regressions(&run, 0.05, |_| None);
+    baseline.learn(&run, accept);
+    regressions.iter().map(|finding| finding.subject.to_string()).collect()
+}
+
+#[test]
+fn slow_decay_shows_until_it_is_accepted() {
+    let mut baseline = Baseline::default();
+    let mut run =
+        |median, accept| judge(&mut baseline, vec![gemm("a", median)], vec![], accept).len();
+    assert_eq!(
+        [run(800.0, false), run(780.0, false), run(765.0, false), run(750.0, false)],
+        [0, 0, 0, 1]
+    );
+    run(750.0, true);
+    assert_eq!(run(740.0, false), 0);
+}
+
+#[test]
+fn a_host_that_failed_sets_no_baseline() {
+    let mut baseline = Baseline::default();
+    let failure = Finding::new(Code::WRONG_DATA, Subject::gpu("a", 3), "");
+    judge(&mut baseline, vec![gemm("a", 900.0), gemm("b", 900.0)], vec![failure], true);
+    assert_eq!(
+        judge(&mut baseline, vec![gemm("a", 800.0), gemm("b", 800.0)], vec![], false),
+        ["b GPU 0"]
+    );
+}
+
+#[test]
+fn spread_widens_what_is_allowed_and_other_settings_are_not_compared() {
+    let mut baseline = Baseline::default();
+    let noisy = |median| figure(Metric::Gemm, Subject::gpu("a", 0), median, 0.1);
+    judge(&mut baseline, vec![noisy(100.0)], vec![], false);
+    assert!(judge(&mut baseline, vec![noisy(87.0)], vec![], false).is_empty());
+    assert_eq!(judge(&mut baseline, vec![noisy(80.0)], vec![], false).len(), 1);
+    let sustained = Measurement {
+        settings: Conditions { sustained: true, ..Conditions::default() },
+        ..noisy(50.0)
+    };
+    assert!(judge(&mut baseline, vec![sustained], vec![], false).is_empty());
+}
+
+#[test]
+fn a_port_is_followed_whoever_its_peer_is_and_a_latency_regresses_upwards() {
+    let mut baseline = Baseline::default();
+    let to = |peer: &str, metric, median| {
+        figure(
+            metric,
+            Subject::pair(Subject::port("a", "p"), Subject::port(peer, "p")),
+            median,
+            0.0,
+        )
+    };
+    let (write, ping) = (Metric::RdmaWriteHost, Metric::RdmaLatencyP50);
+    judge(&mut baseline, vec![to("b", write, 390.0), to("b", ping, 2.0)], vec![], false);
+    assert!(
+        judge(
+            &mut baseline,
+            vec![to("b", write, 200.0), to("c", write, 388.0), to("c", ping, 1.0)],
+            vec![],
+            false
+        )
+        .is_empty()
+    );
+    assert_eq!(
+        judge(&mut baseline, vec![to("c", write, 360.0), to("c", ping, 4.0)], vec![], false),
+        ["a p", "a p"]
+    );
+}
