@@ -1,5 +1,5 @@
 # Cargo always runs as you. Only apt and the lab run as root, through sudo.
-SUDO := $(if $(filter 0,$(shell id -u)),,sudo --preserve-env=FABPROV_LAB_CACHE)
+SUDO := $(if $(filter 0,$(shell id -u)),,sudo --preserve-env=FABPROV_LAB_CACHE,FABPROV_LAB_KVM)
 
 BUILD_PACKAGES := build-essential cmake libclang-dev pkg-config
 LAB_PACKAGES := debian-archive-keyring e2fsprogs iproute2 mmdebstrap openssh-client qemu-system-x86 util-linux
@@ -13,27 +13,64 @@ install = @missing=$$(for package in $(1); do \
 	  $(SUDO) apt-get update; \
 	  $(SUDO) env DEBIAN_FRONTEND=noninteractive apt-get install -y --no-install-recommends $$missing; }
 
-RUFF := target/ruff/bin/ruff
+BUILT = $(abspath $(or $(CARGO_TARGET_DIR),target))
+LINTERS := target/linters/bin
+PEERS := target/peers
+RUNNER := --config 'target."cfg(unix)".runner = ["$(CURDIR)/tests/lab/cargo-runner"]'
 SHELL_SCRIPTS = $(shell git grep -lE '^(.!/.*[/ ](ba)?sh|. shellcheck shell=.*)$$' -- ':!*.rs' ':!*.md' ':!*.toml')
 
 .NOTPARALLEL:
-.PHONY: test demo lint lab build-packages lint-packages
+.PHONY: test test-slow demo lint fmt kernels check-agent dist release bench-gpu bench-rdma bench-fleet lab build-packages lint-packages
 
 test: build-packages lab
-	FABPROV_LAB=required cargo test --locked --no-fail-fast \
-	  --config 'target."cfg(unix)".runner = ["$(CURDIR)/tests/lab/cargo-runner"]'
+	FABPROV_LAB=required cargo test --locked --no-fail-fast $(RUNNER)
+
+test-slow: build-packages lab
+	FABPROV_LAB=required cargo test --locked --test vms $(RUNNER) -- --ignored
 
 demo: build-packages lab
 	cargo build --locked --bins
-	$(SUDO) tests/lab/demo/run "$${CARGO_TARGET_DIR:-target}/debug/fabprov"
+	$(SUDO) tests/lab/demo/run $(BUILT)/debug/fabprov
 
-lint: build-packages $(RUFF)
-	@# Not `cargo fmt`, which misses the modules that macros declare.
-	git ls-files -z '*.rs' | xargs -0 rustfmt --edition 2024 --check
+# Not `cargo fmt`, which misses the modules that macros declare.
+RUSTFMT := git ls-files -z '*.rs' | xargs -0 rustfmt --edition 2024
+
+lint: build-packages lint-packages $(LINTERS)/mypy
+	$(RUSTFMT) --check
 	cargo clippy --locked --all-targets -- -D warnings
 	shellcheck --external-sources $(SHELL_SCRIPTS)
-	$(RUFF) check --no-cache
-	$(RUFF) format --no-cache --check
+	$(LINTERS)/ruff check --no-cache
+	$(LINTERS)/ruff format --no-cache --check
+	$(LINTERS)/mypy --strict --ignore-missing-imports --cache-dir target/mypy benches kernels
+	$(LINTERS)/python kernels/build.py --check
+
+fmt: $(LINTERS)/mypy
+	$(RUSTFMT)
+	$(LINTERS)/ruff format --no-cache
+
+kernels: $(LINTERS)/mypy
+	$(LINTERS)/python kernels/build.py
+
+check-agent: build-packages
+	cargo build --locked --bins
+	scripts/check-agent 2.35 $(BUILT)/debug/fabprov-agent
+
+release: build-packages
+	cargo build --locked --release --bins
+
+dist: release
+	scripts/dist $(BUILT)
+
+# It needs an NVIDIA GPU, and PyTorch in python3.
+bench-gpu: release
+	python3 -B benches/gpu.py $(BUILT)/release/fabprov
+
+bench-rdma: release lab
+	$(SUDO) python3 -B benches/rdma.py $(BUILT)/release/fabprov
+
+bench-fleet: release lab $(PEERS)/bin/pyinfra
+	$(call install,time)
+	$(SUDO) python3 -B benches/fleet.py $(BUILT)/release/fabprov $(abspath $(PEERS)) $(PARTS)
 
 lab:
 	$(call install,$(LAB_PACKAGES))
@@ -45,7 +82,12 @@ build-packages:
 lint-packages:
 	$(call install,$(LINT_PACKAGES))
 
-$(RUFF): | lint-packages
-	python3 -m venv target/ruff
-	target/ruff/bin/pip install --quiet ruff==0.17.8
+$(LINTERS)/mypy: | lint-packages
+	python3 -m venv target/linters
+	$(LINTERS)/pip install --quiet ruff==0.17.8 mypy==2.5.0
+
+$(PEERS)/bin/pyinfra: | lint-packages
+	python3 -m venv $(PEERS)
+	$(PEERS)/bin/pip install --quiet ansible-core==2.19.15 mitogen==0.3.54 pyinfra==3.10.0
+
 -include tests/kubernetes.mk

@@ -81,10 +81,7 @@ def torch_as_rank(rank: int, store: str) -> Figures:
 
 def peer(*commands: list[str]) -> Figures:
     """Runs this script again, once for each command, and gives what the first one printed."""
-    children = [
-        subprocess.Popen([sys.executable, __file__, *command], stdout=subprocess.PIPE)
-        for command in commands
-    ]
+    children = [subprocess.Popen([sys.executable, __file__, *command], stdout=subprocess.PIPE) for command in commands]
     outputs = [child.communicate()[0] for child in children]
     if any(child.returncode for child in children):
         sys.exit("PyTorch failed")
