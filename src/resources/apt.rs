@@ -186,6 +186,21 @@ impl Apt {
         command
     }
 
+    /// A mirror can drop a file between the refresh and the download, so that gets a second try.
+    fn transact(&self, state: &State, context: &Context) -> Result<()> {
+        let runner = &context.runner;
+        let transaction = || self.transaction(&self.pending(state), runner);
+        let mut finished = runner.try_run(&mut transaction())?;
+        if !finished.status.success() && finished.tail.contains("Failed to fetch") {
+            let allowed = self.side_effects(&runner.run(transaction().arg("--simulate"))?);
+            // Newer lists may bring in a driver, which has not been through the rollout.
+            if self.prepare(state, context)? == allowed {
+                finished = runner.try_run(&mut transaction())?;
+            }
+        }
+        finished.success("`apt-get`").map(drop)
+    }
+
     /// What apt's simulation does to the driver, the kernel, or packages that nobody named.
     fn side_effects(&self, simulation: &str) -> Option<String> {
         let steps = simulation
@@ -318,11 +333,11 @@ impl Resource for Apt {
         Ok(self.side_effects(&simulation.text()))
     }
 
-    fn apply(&self, state: &State, _: &Diff, Context { runner, .. }: &Context) -> Result<Outputs> {
+    fn apply(&self, state: &State, _: &Diff, context: &Context) -> Result<Outputs> {
+        let runner = &context.runner;
         wait_for_turn(runner)?;
-        let pending = self.pending(state);
-        if !pending.is_empty() {
-            runner.run(&mut self.transaction(&pending, runner))?;
+        if !self.pending(state).is_empty() {
+            self.transact(state, context)?;
         }
         let holds = self.holds(&dpkg::packages()?, state);
         if !holds.is_empty() {

@@ -69,6 +69,19 @@ fn every_link_leads_somewhere() {
 }
 
 #[test]
+fn every_pitfall_names_a_test_that_exists() {
+    let page = include_str!("../../docs/testing.md");
+    let table = page.split("## Known pitfalls").nth(1).unwrap().split("\n## ").next().unwrap();
+    let tests: Vec<_> = table.split('`').filter_map(|word| word.split_once("::")).collect();
+    assert!(tests.len() > 30);
+    for (file, name) in tests {
+        let path = format!("{}/tests/hosts/{file}.rs", env!("CARGO_MANIFEST_DIR"));
+        let source = std::fs::read_to_string(path).unwrap();
+        assert!(source.contains(&format!("#[test]\nfn {name}")), "{file}::{name}");
+    }
+}
+
+#[test]
 fn every_task_kind_has_its_section() {
     let page = include_str!("../../docs/tasks.md");
     for kind in fabprov::resources::KINDS {

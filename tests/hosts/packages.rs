@@ -52,6 +52,25 @@ fn apt_waits_for_a_lock_and_for_cloud_init_and_mends_an_interrupted_dpkg() {
 }
 
 #[test]
+fn apt_refreshes_again_when_a_file_has_gone_and_restarts_no_service() {
+    let Some(lab) = Lab::hosts(1) else { return };
+    let host = lab.host(1);
+    // A STAND-IN for a mirror that moves on: the first lists name files that it does not have.
+    host.write(
+        "/etc/apt/apt.conf.d/99test",
+        r#"
+        APT::Update::Pre-Invoke { "rm -f /var/lib/apt/lists/192*"; };
+        APT::Update::Post-Invoke { "! mkdir /run/once || sed -i 's,^Filename: .*,Filename: gone.deb,' /var/lib/apt/lists/*Packages"; };
+        DPkg::Pre-Invoke { "echo $NEEDRESTART_MODE $(readlink /proc/$$/fd/0) >/run/seen"; };
+        "#,
+    );
+    lab.playbook("[tasks.a]\napt.packages = 'lab-hello'");
+    lab.converge();
+    assert!(lab.source_requests().contains("gone.deb"));
+    assert_eq!(host.read("/run/seen"), "l /dev/null\n");
+}
+
+#[test]
 fn pip_judges_by_metadata_and_replaces_a_torch_for_another_cuda() {
     let Some(lab) = Lab::hosts(1) else { return };
     let host = lab.host(1);

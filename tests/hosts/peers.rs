@@ -21,6 +21,23 @@ fn the_mesh_keeps_keys_and_a_limit_removes_none() {
 }
 
 #[test]
+fn a_mesh_of_many_hosts_costs_each_no_more_messages_than_a_mesh_of_two() {
+    let Some(lab) = Lab::hosts(12) else { return };
+    lab.playbook("[tasks.mesh]\nssh_mesh = {}");
+    lab.plan();
+    lab.use_relay();
+    let writes = |limit: &str| {
+        lab.writes_to(lab.host(1), || {
+            drop(lab.fabprov(&["apply", "--limit", limit]).expect_code(0))
+        })
+    };
+    let (few, many) = (writes("node[1-2]"), writes("node[1-12]"));
+    // Ten more peers; the slack is for packets that happen to be sent together.
+    assert!(many < few + 5, "{few} writes, then {many}");
+    assert_eq!(lab.host(1).user_sh("ssh -o BatchMode=yes node12 hostname"), "node12\n");
+}
+
+#[test]
 fn a_port_check_tells_refused_from_dropped_and_names_the_pair() {
     let Some(lab) = Lab::hosts(3) else { return };
     let rule = |action: &str| {

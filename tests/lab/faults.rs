@@ -45,6 +45,13 @@ impl Lab {
         );
     }
 
+    /// How often the controller writes to a host's connection during `work`.
+    pub fn writes_to(&self, host: &Host, work: impl FnOnce()) -> usize {
+        self.set_fault(host, "cut", NEVER, 0);
+        work();
+        NEVER - self.fault_left(host).unwrap()
+    }
+
     /// The writes that were still to go, or `None` if the fault has happened.
     fn fault_left(&self, host: &Host) -> Option<usize> {
         let state = std::fs::read_to_string(self.dir().join(format!("fault-{}.txt", host.address)))
