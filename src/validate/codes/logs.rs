@@ -63,7 +63,7 @@ codes! {
     LOG_UNEVEN "log-uneven" Warning
         "the log holds several runs, nodes or ranks, and they disagree; the slowest was judged"
         "find what changed between them; `fabprov diff` compares two logs"
-    LOG_OTHER_GPU "log-other-gpu" Warning
+    LOG_OTHER_GPU "log-other-gpu" NotRun
         "the profile is for another GPU, so its floors may be too low or too high"
         "name the right profile, or none"
     NCCL_WARNING "nccl-warning" Warning

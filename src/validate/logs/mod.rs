@@ -119,11 +119,13 @@ pub struct Standard<'a> {
     /// The test that was started. A log without it does not pass.
     pub expect: Option<Kind>,
     pub path: Option<LowLatencyPath>,
+    /// NCCL was made to use Ring, which runs at the speed of a large job at any size.
+    pub ring: bool,
 }
 
 impl<'a> Standard<'a> {
     pub fn new(subject: Subject, profile: Option<&'a Profile>, floors: &'a Floors) -> Self {
-        Self { subject, profile, floors, catalog: None, expect: None, path: None }
+        Self { subject, profile, floors, catalog: None, expect: None, path: None, ring: false }
     }
 
     fn finding(&self, code: Code, evidence: impl std::fmt::Display) -> Finding {
@@ -157,9 +159,8 @@ impl Reader {
         if nccl::json::starts(&opening) {
             let errors;
             (reader.nccl, errors) = nccl::json::read(input);
-            errors
-                .iter()
-                .for_each(|error| reader.symptoms.line(&format!("Test NCCL failure: {error}")));
+            // They are NCCL's last warnings, of a run that got as far as writing them.
+            errors.iter().for_each(|error| reader.symptoms.line(&format!("NCCL WARN {error}")));
         } else {
             text::each_line(input, |line| reader.line(line)).with_context(unreadable)?;
         }

@@ -52,7 +52,8 @@ impl<L: Launcher> Campaign<'_, L> {
                     finding.cause = "each node is fast in a pair, so it shows only at scale: \
                                      a switch's uplinks, congestion, or one port that two nodes don't fill"
                         .into();
-                    finding.fix = "try again with NCCL_ALGO = \"Ring\" in `env`, then have the switches checked".into();
+                    finding.fix =
+                        "run the rdma suite with --all-pairs, or have the switches checked".into();
                 }
             }
             all.absorb(pairs);
@@ -71,10 +72,11 @@ impl<L: Launcher> Campaign<'_, L> {
             true => Launched::failed(interrupted()),
             false => self.launcher.launch(nodes, label).await,
         };
-        let floors = &self.settings.suites.nccl_tests.floors;
+        let super::Settings { floors, env, .. } = &self.settings.suites.nccl_tests;
         let mut found = output.reader.judge(&Standard {
             catalog: Some(&self.settings.catalog),
             expect: Some(Kind::NcclTests),
+            ring: env.get("NCCL_ALGO").is_some_and(|name| name.eq_ignore_ascii_case("ring")),
             ..Standard::new(subject.clone(), self.profile, floors)
         });
 
@@ -117,6 +119,10 @@ fn add_failure(failure: Finding, subject: &Subject, output: &Output, found: &mut
         // Ranks that are being stopped complain.
         found.findings.retain(|finding| finding.code != Code::TEST_CRASHED);
     }
+    if [Code::JOB_CANCELLED, Code::INTERRUPTED].contains(&failure.code) {
+        let lost_peers = [Code::TEST_BOOTSTRAP, Code::TEST_RDMA_ERROR];
+        found.findings.retain(|finding| !lost_peers.contains(&finding.code));
+    }
     let dead = |finding: &&mut Finding| {
         finding.severity == Severity::Failure && finding.code != Code::NCCL_SLOW
     };
@@ -128,5 +134,23 @@ fn add_failure(failure: Finding, subject: &Subject, output: &Output, found: &mut
                 if failure.subject == Subject::Fleet { subject } else { &failure.subject }.clone();
             found.add(Finding { subject, output, ..failure });
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn ranks_that_lose_their_peers_to_a_cancellation_are_no_fault() {
+        let codes = |ending| {
+            let finding = |code| Finding::new(code, Subject::Fleet, "");
+            let findings = vec![finding(Code::TEST_RDMA_ERROR)];
+            let mut found = Validation { findings, ..Validation::default() };
+            add_failure(finding(ending), &Subject::Fleet, &Output::default(), &mut found);
+            Vec::from_iter(found.findings.iter().map(|finding| finding.code))
+        };
+        assert_eq!(codes(Code::JOB_CANCELLED), [Code::JOB_CANCELLED]);
+        assert_eq!(codes(Code::TEST_CRASHED), [Code::TEST_RDMA_ERROR]);
     }
 }

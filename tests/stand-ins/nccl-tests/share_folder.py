@@ -1,4 +1,4 @@
-"""share_folder.py LAB FOLDER HOST...: mounts FOLDER at /shared on namespace hosts, where a cluster has NFS.
+"""share_folder.py LAB FOLDER HOST...: mounts FOLDER at /shared on namespace hosts, as a stand-in for NFS.
 
 mount(8) can't bind across mount namespaces, but a detached mount can be passed in as a descriptor.
 """

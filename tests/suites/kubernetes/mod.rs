@@ -43,6 +43,7 @@ fn every_scenario_against_a_real_control_plane() {
     a_healthy_cluster_passes_and_is_left_clean(&cluster);
     gb200_gets_a_compute_domain_and_keep_keeps_both(&cluster);
     one_slow_node_among_four_is_named(&cluster);
+    two_models_of_gpu_are_not_judged_as_one(&cluster);
     a_job_that_cannot_start_is_explained(&cluster);
     a_deadline_or_ctrl_c_deletes_only_our_job(&cluster);
     a_user_who_may_not_list_nodes_can_still_test(&cluster);
@@ -76,9 +77,9 @@ fn a_healthy_cluster_passes_and_is_left_clean(cluster: &Cluster) {
 
 fn gb200_gets_a_compute_domain_and_keep_keeps_both(cluster: &Cluster) {
     let inventory = "profile = 'crusoe-gb200'\n[kubernetes]\nnodes = 2\n[suites.nccl-tests]\nfloors.pair_all_reduce = 400";
-    let run = expect(cluster.fabprov(inventory, &["--keep"]), 0, &["job-left", "log-other-gpu"]);
+    let run = expect(cluster.fabprov(inventory, &["--keep"]), 4, &["log-other-gpu", "job-left"]);
     assert_eq!(jobs(cluster).lines().count(), 2);
-    let fix = run["findings"][0]["fix"].as_str().unwrap();
+    let fix = run["findings"][1]["fix"].as_str().unwrap();
     cluster.kubectl(&fix.strip_prefix("run `kubectl ").unwrap().replace(['`', '\''], ""));
     assert_eq!(jobs(cluster), "");
 }
@@ -94,6 +95,13 @@ fn one_slow_node_among_four_is_named(cluster: &Cluster) {
     expect(cluster.fabprov(ALL, &[]), 1, &["test-cuda-error"]);
     cluster.kubectl("label node gpu3 fault-");
     assert_eq!(jobs(cluster), "");
+}
+
+fn two_models_of_gpu_are_not_judged_as_one(cluster: &Cluster) {
+    let relabel = "label node gpu1 --overwrite nvidia.com/gpu.product=NVIDIA";
+    cluster.kubectl(&format!("{relabel}-A100-SXM4-80GB"));
+    expect(cluster.fabprov("[kubernetes]\nnodes = 2", &[]), 4, &["unsupported"]);
+    cluster.kubectl(&format!("{relabel}-H100-80GB-HBM3"));
 }
 
 fn a_job_that_cannot_start_is_explained(cluster: &Cluster) {

@@ -1,4 +1,7 @@
+use fabprov::profiles::Catalog;
+use fabprov::validate::logs::{Reader, Standard};
 use fabprov::validate::metric::Metric;
+use fabprov::validate::{Floors, Subject};
 use serde_json::json;
 
 use super::written::{AllReduce, ERAS, Era};
@@ -48,6 +51,8 @@ fn the_floor_follows_the_gpu_the_nodes_and_the_size() {
         (h100, 2, 1, 33, 45.0, no_floor),
         ("NVIDIA L4", 2, 8, 33, 450.0, no_floor),
         (gb200, 18, 4, 35, 700.0, slow),
+        (gb200, 2, 4, 35, 380.0, "Incomplete: log-no-floor"),
+        (gb200, 2, 4, 35, 200.0, slow),
         (gb200, 36, 4, 35, 700.0, "Pass"),
         (h100, 1, 1, 33, 0.0, "Incomplete: log-one-rank"),
     ] {
@@ -56,8 +61,23 @@ fn the_floor_follows_the_gpu_the_nodes_and_the_size() {
 }
 
 #[test]
-fn a_profile_for_another_gpu_is_pointed_out() {
-    assert_eq!(outcome(&judge(&healthy(), Some("a100"))), "Pass: log-other-gpu");
+fn two_nodes_that_were_made_to_use_ring_are_held_to_a_large_job_s_floor() {
+    let (catalog, floors) = (Catalog::load("/nonexistent".as_ref()).unwrap(), Floors::default());
+    let verdict = |busbw, ring| {
+        let log = AllReduce { busbw, ..<_>::default() }.text();
+        let standard = Standard::new(Subject::Log, catalog.get("h100").ok(), &floors);
+        outcome(&Reader::read(log.as_bytes(), "log").unwrap().judge(&Standard { ring, ..standard }))
+    };
+    let slow = "Fail: nccl-slow";
+    assert_eq!(
+        [verdict(370.0, true), verdict(370.0, false), verdict(200.0, true)],
+        ["Pass", slow, slow]
+    );
+}
+
+#[test]
+fn a_profile_for_another_gpu_gives_no_pass() {
+    assert_eq!(outcome(&judge(&healthy(), Some("a100"))), "Incomplete: log-other-gpu");
     assert_eq!(outcome(&judge(&healthy(), Some("crusoe-h100"))), "Pass");
 }
 
@@ -196,7 +216,8 @@ fn the_json_file_is_judged_alike_and_its_environment_is_skipped() {
     expect(&report(150.0, Some(0.0)), "Fail: nccl-slow");
     expect(&report(450.0, Some(8.0)), "Fail: wrong-data");
     expect(&report(450.0, None), "Incomplete: log-unchecked");
-    expect(&good.replace(r#"[""]"#, r#"["remote process exited"]"#), "Fail: test-crashed");
+    expect(&good.replace(r#"[""]"#, r#"["a plugin is missing"]"#), "Pass: nccl-warning");
+    expect(&good.replace("bandwidth", "bandwidith"), "Pass");
     let cut = judge(good.split_once(",\"out_of_bounds").unwrap().0, None);
     assert_eq!(outcome(&cut), "Incomplete: log-cut-short");
     assert_eq!(value(&cut, Metric::PairAllReduce), Some(450.0));

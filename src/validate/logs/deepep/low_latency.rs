@@ -15,6 +15,8 @@ use crate::validate::{
 
 /// A rank moves 22 MB with the default arguments. Much less measures latency, not bandwidth.
 const DEFAULT_MEGABYTES: f64 = 20.0;
+/// A figure this many times an adapter's limit took another path.
+const TOO_FAST: f64 = 1.25;
 
 #[derive(Default)]
 pub struct Test {
@@ -119,9 +121,24 @@ impl Test {
             found.add(standard.finding(Code::LOG_ONE_RANK, "only rank 0 printed").fix("run 8"));
         }
 
+        // What stays on a rank's own GPU, or on a node of several, crosses no adapter.
+        let local = if ranks > NODE_GPUS { NODE_GPUS } else { 1 };
+        let gain = ranks.max(NODE_GPUS) as f64 / (ranks.max(NODE_GPUS) - local) as f64;
+        let adapter = standard.profile.and_then(|it| it.port_gbps).map(|gbps| gbps / 8.0);
+        let too_fast = standard.path == Some(LowLatencyPath::Ibgda)
+            && !ibgda_failed
+            && ranks == NODE_GPUS
+            && adapter.is_some_and(|adapter| bandwidth.lowest > TOO_FAST * adapter * gain);
+        if too_fast {
+            let evidence = format!("low-latency: {bandwidth} GB/s is more than an adapter carries");
+            let finding = standard.finding(Code::LOG_NO_FLOOR, evidence);
+            let finding = finding.cause("NVLink carried the data, so IBGDA was not tested");
+            found.add(finding.fix("run the test with --disable-nvlink, or across nodes"));
+        }
+
         let metric = match standard.path {
             Some(LowLatencyPath::Nvlink) => Metric::LowLatencyNvlink,
-            _ if ibgda_failed => Metric::LowLatency,
+            _ if ibgda_failed || too_fast => Metric::LowLatency,
             Some(LowLatencyPath::Ibgda) => Metric::LowLatencyIbgda,
             None if ranks > NODE_GPUS => Metric::LowLatencyIbgda,
             None => Metric::LowLatency,
@@ -138,8 +155,7 @@ impl Test {
             ..Measurement::new(metric, subject, Conditions::default(), stat)
         };
 
-        // An eighth of a rank's tokens are its own.
-        let cap = ADAPTER / (NODE_GPUS - 1) as f64;
+        let cap = ADAPTER / NODE_GPUS as f64 * gain;
         let floor = standard.floors.get(Metric::LowLatencyIbgda, standard.profile);
         let single_nic = metric != Metric::LowLatencyNvlink
             && !ibgda_failed

@@ -60,6 +60,8 @@ enum Key {
     Config,
     Results,
     OutOfBounds,
+    /// Some releases misspell it.
+    #[serde(alias = "average_bus_bandwidith")]
     AverageBusBandwidth,
     Errors,
     #[serde(other)]
@@ -117,6 +119,7 @@ struct Bounds {
 
 #[derive(Deserialize)]
 struct Average {
+    #[serde(alias = "bandwidith")]
     bandwidth: f64,
     okay: Okay,
 }

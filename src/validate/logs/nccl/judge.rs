@@ -91,7 +91,7 @@ impl Ended {
 
         let profile = self.profile(standard);
         found.findings.extend(self.other_gpu(standard));
-        let metric = self.metric(profile);
+        let metric = self.metric(profile, standard.ring);
         let mut floor = None;
         if self.ranks() == Some(1) || run.peak == 0.0 && largest.out_of_place.algbw >= 0.1 {
             found.add(finding(Code::LOG_ONE_RANK, "busbw is 0, as there is one rank"));
@@ -179,12 +179,12 @@ impl Ended {
             .or_else(|| Some(self.ranks().filter(|&ranks| ranks >= full)?.div_ceil(full)))
     }
 
-    fn metric(&self, profile: Option<&Profile>) -> Metric {
+    fn metric(&self, profile: Option<&Profile>, ring: bool) -> Metric {
         let domain = profile.and_then(|profile| profile.nvlink_domain_gpus);
         match self.nodes(profile).filter(|_| self.is_all_reduce() && !self.shape.split) {
             None => Metric::Busbw,
             Some(1) => Metric::NodeAllReduce,
-            Some(2) => Metric::PairAllReduce,
+            Some(2) if !ring => Metric::PairAllReduce,
             Some(_) if domain.is_some() && self.ranks() > domain => Metric::CrossDomainAllReduce,
             Some(_) => Metric::FleetAllReduce,
         }
@@ -230,6 +230,18 @@ impl Ended {
             let reason =
                 format!("its sizes end at {}, and floors start at 1 GiB", size(largest.head.bytes));
             return Err((reason, Some("run it with `-e 8G`")));
+        }
+        let across_domains = profile.floors.get(&Metric::CrossDomainAllReduce);
+        let busbw = largest.slower_busbw();
+        if [Metric::PairAllReduce, Metric::FleetAllReduce].contains(&metric)
+            && across_domains.is_some_and(|it| (it.value..VERY_FAST).contains(&busbw))
+        {
+            let reason = format!(
+                "busbw {busbw:.2} GB/s is right between NVLink domains, and a fault within one"
+            );
+            let fix =
+                "if the nodes share a rack, check IMEX with the health suite; if not, set `floors`";
+            return Err((reason, Some(fix)));
         }
         let for_ranks = ranks.saturating_mul(64 << 20).clamp(GIB, 8 * GIB);
         // A run that was cut short may not have reached its best sizes.

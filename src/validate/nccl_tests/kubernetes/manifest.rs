@@ -13,6 +13,11 @@ use crate::{
 const IMAGE: &str = "ghcr.io/crusoecloud/nccl-tests:12.8.1-ubuntu24.04-nccl-2.26.5-1";
 const RDMA_RESOURCE: &str = "nvidia.com/hostdev";
 const MEMORY: &str = "128000Mi";
+/// A worker is ready before its name resolves and its sshd listens, and the job has one attempt.
+/// After about two minutes, mpirun is left to say what is wrong.
+const AWAIT_WORKERS: &str = "tries=0; for host in $(cut -d' ' -f1 /etc/mpi/hostfile); do \
+    until ssh -nq -o BatchMode=yes -o ConnectTimeout=3 \"$host\" true; do \
+    [ $((tries += 1)) -lt 30 ] || break 2; sleep 2; done; done; exec \"$@\"";
 
 /// All of a job but its name and its nodes.
 pub struct Blueprint<'a> {
@@ -75,13 +80,10 @@ impl<'a> Blueprint<'a> {
 
     pub fn render(&self, name: &str, nodes: &Nodes) -> String {
         let Self { own, profile, test, .. } = self;
-        let paths = ["-x", "PATH", "-x", "LD_LIBRARY_PATH"].map(str::to_owned);
-        let words = [
-            &["mpirun".to_owned()],
-            &paths[..],
-            &test.mpirun_arguments(nodes.count()),
-            &test.command,
-        ];
+        let start =
+            ["sh", "-c", AWAIT_WORKERS, "sh", "mpirun", "-x", "PATH", "-x", "LD_LIBRARY_PATH"];
+        let words =
+            [&start.map(str::to_owned)[..], &test.mpirun_arguments(nodes.count()), &test.command];
         let (rdma_resource, rdma_devices) = self.rdma();
         let image = own.image.as_deref().or_else(|| (*profile)?.kubernetes_image.as_deref());
         let manifest = Manifest {
@@ -107,5 +109,25 @@ impl<'a> Blueprint<'a> {
             one_domain: self.domain_gpus().is_some_and(|most| nodes.count() * test.gpus <= most),
         };
         render("mpijob.yaml.j2", manifest)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    /// Shell functions stand in for the hostfile, ssh and the clock.
+    fn launch(failures: usize) -> String {
+        let stand_ins = format!(
+            "cut() {{ echo a b; }}; sleep() {{ :; }}; ssh() {{ printf .; [ $((calls += 1)) -gt {failures} ]; }}"
+        );
+        let script = format!("{stand_ins}; {}", super::AWAIT_WORKERS);
+        let words = ["-c", &script, "sh", "echo", "-n", "two  words"];
+        String::from_utf8(std::process::Command::new("sh").args(words).output().unwrap().stdout)
+            .unwrap()
+    }
+
+    #[test]
+    fn the_launcher_waits_for_its_workers_but_not_for_ever() {
+        assert_eq!(launch(3), ".....two  words");
+        assert_eq!(launch(1000), ".".repeat(30) + "two  words");
     }
 }

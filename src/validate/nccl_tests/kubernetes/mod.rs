@@ -146,6 +146,10 @@ impl<'a> Kubernetes<'a> {
                 return None;
             }
         };
+        if let Some(mixed) = listed.as_deref().and_then(nodes::mixed_models) {
+            found.add(mixed);
+            return None;
+        }
         let seen = || listed.iter().flatten();
         let detected = seen().find_map(|node| node.profile(&settings.catalog));
         let gpus = expected_gpus(settings, detected, seen().map(Node::gpus).max());

@@ -1,5 +1,7 @@
 //! What a node can allocate.
 
+use std::collections::BTreeSet;
+
 use super::{Settings, manifest::Blueprint, objects::Node};
 use crate::{
     profiles::{Catalog, Profile},
@@ -10,6 +12,7 @@ use crate::{
 };
 
 const GPU: &str = "nvidia.com/gpu";
+const MODEL: &str = "nvidia.com/gpu.product";
 
 /// Those that are named, else those that have GPUs or are labelled as if they should. Where there
 /// is none, all of them, so that each says what it lacks.
@@ -20,7 +23,7 @@ pub fn of_interest(mut nodes: Vec<Node>, own: &Settings) -> Vec<Node> {
     });
     let for_gpus = |node: &Node| {
         node.status.allocatable.contains_key(GPU)
-            || ["nvidia.com/gpu.product", "nvidia.com/gpu.present"]
+            || [MODEL, "nvidia.com/gpu.present"]
                 .iter()
                 .any(|key| node.metadata.labels.contains_key(*key))
     };
@@ -28,6 +31,19 @@ pub fn of_interest(mut nodes: Vec<Node>, own: &Settings) -> Vec<Node> {
         nodes.retain(for_gpus);
     }
     nodes
+}
+
+/// The scheduler could put the job on either model, and no floor holds for both.
+pub fn mixed_models(nodes: &[Node]) -> Option<Finding> {
+    let models = nodes.iter().filter_map(|node| Some(node.metadata.labels.get(MODEL)?.as_str()));
+    let models = Vec::from_iter(BTreeSet::from_iter(models));
+    (models.len() > 1).then(|| {
+        let evidence = format!("the nodes have different GPUs: {}", models.join(", "));
+        Finding::new(Code::UNSUPPORTED, Subject::Fleet, evidence).fix(format!(
+            "test one model at a time: set node_selector = {{ \"{MODEL}\" = \"{}\" }} under [kubernetes]",
+            models[0]
+        ))
+    })
 }
 
 impl Node {
@@ -48,7 +64,7 @@ impl Node {
     pub fn profile<'a>(&self, catalog: &'a Catalog) -> Option<&'a Profile> {
         let labels = &self.metadata.labels;
         let cloud = labels.keys().any(|key| key.starts_with("crusoe.ai/")).then_some("crusoe");
-        catalog.detect_model(labels.get("nvidia.com/gpu.product")?, cloud)
+        catalog.detect_model(labels.get(MODEL)?, cloud)
     }
 
     pub fn candidate(&self, blueprint: &Blueprint) -> Candidate {
