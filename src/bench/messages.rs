@@ -125,7 +125,7 @@ commands! {
     rdma::Verify -> super::pattern::Faults,
     rdma::Ping -> rdma::Latency,
     rdma::Echo -> (),
-    rdma::ReadCounters -> Vec<rdma::CounterChange>,
+    rdma::ReadCounters -> rdma::Changes,
     rdma::ReadMtus -> Vec<Outcome<u32>>,
     nccl::OpenRank -> nccl::Opened,
     nccl::NewGroup -> nccl::GroupId,

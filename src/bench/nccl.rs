@@ -18,6 +18,7 @@ use super::{
     opened,
     pattern::{Faults, Pattern, UNIT_BYTES},
 };
+use crate::error::Error;
 
 /// Where the launch must send NCCL's log. It is relative to the worker's own folder.
 pub const LOG_FILE: &str = "nccl.log";
@@ -42,10 +43,18 @@ fn checked(result: ncclResult_t) -> Outcome<()> {
     }
     // SAFETY: it ignores the communicator, and gives a terminated string in static memory.
     let reason = unsafe { CStr::from_ptr(sys::ncclGetLastError(ptr::null_mut())) };
-    Err(Failure::failed(format!("{result:?}: {}", reason.to_string_lossy().trim())).hint(
+    let error = Error::new(format!("{result:?}: {}", reason.to_string_lossy().trim())).hint(
         "check that the hosts reach each other over TCP and pass the rdma suite; \
          set NCCL_SOCKET_IFNAME in `env` under [suites.nccl] if NCCL picks the wrong interface",
-    ))
+    );
+    // That reason is the last warning, and the first is often the cause.
+    let log = read_log();
+    let warnings: Vec<_> = log.lines().filter(|line| line.contains("NCCL WARN")).take(5).collect();
+    Err(error.with_output(warnings.join("\n")).into())
+}
+
+fn read_log() -> String {
+    String::from_utf8_lossy(&fs::read(LOG_FILE).unwrap_or_default()).into_owned()
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -244,7 +253,7 @@ pub enum Network {
 
 impl ReadNetwork {
     pub fn run(self, _: &mut State) -> Outcome<Network> {
-        Ok(network(&String::from_utf8_lossy(&fs::read(LOG_FILE).unwrap_or_default())))
+        Ok(network(&read_log()))
     }
 }
 

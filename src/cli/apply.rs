@@ -71,6 +71,7 @@ impl Apply {
         let project = self.hosts.load()?;
         require_hosts(&project)?;
         let suites = self.suites.load(Some(&project))?;
+        self.suites.check(if self.no_validate { &[] } else { &suites.declared })?;
         let events = ui::progress::start();
         let fleet = Fleet::new(&project, &suites.settings, events.clone(), ask_operator).await?;
         let Self { force, no_reboot, reboot_controller, .. } = self;

@@ -5,7 +5,7 @@ use std::path::Path;
 use clap::Args;
 
 use crate::config::Project;
-use crate::error::Result;
+use crate::error::{Error, Result};
 use crate::profiles::Catalog;
 use crate::runs::BaselineSettings;
 use crate::validate::{Settings, Suite, Time};
@@ -37,6 +37,22 @@ pub struct Suites {
 }
 
 impl SuiteOptions {
+    /// Refuses an option for a suite that is not among those to run: a pass would mislead.
+    pub fn check(&self, running: &[Suite]) -> Result<()> {
+        let options = [
+            ("--burn", self.burn.is_some(), Suite::Gpu),
+            ("--all-pairs", self.all_pairs, Suite::Rdma),
+        ];
+        match options.iter().find(|(_, given, suite)| *given && !running.contains(suite)) {
+            Some((option, _, suite)) => Err(Error::new(format!(
+                "{option} is for the {} suite, which would not run",
+                suite.name()
+            ))
+            .hint(format!("use `fabprov validate --suite {}`", suite.name()))),
+            None => Ok(()),
+        }
+    }
+
     /// With no project, profiles are looked for in the current folder.
     pub fn load(&self, project: Option<&Project>) -> Result<Suites> {
         let inventory = project.map(|project| &project.inventory);

@@ -85,6 +85,7 @@ impl Validate {
         let scheduler = scheduler.filter(|_| over_ssh.contains(&Suite::NcclTests));
         over_ssh.retain(|&suite| suite != Suite::NcclTests || scheduler.is_none());
         self.check_options(scheduler.as_ref(), &over_ssh)?;
+        self.options.check(&over_ssh)?;
         let scheduled = match scheduler.as_ref().zip(project.as_ref()) {
             Some((scheduler, project)) if self.render => {
                 return render(scheduler, project, &suites.settings, json).await;

@@ -34,6 +34,13 @@ pub struct CounterChange {
     pub rise: Option<u64>,
 }
 
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Changes {
+    pub changed: Vec<CounterChange>,
+    /// The link's own counters could not be read, so no change proves nothing.
+    pub link_unread: bool,
+}
+
 pub fn read(port: &Path) -> Counters {
     let value = |name: &str| {
         let mut folders = ["counters", "hw_counters"].into_iter();
@@ -42,14 +49,15 @@ pub fn read(port: &Path) -> Counters {
     WATCHED.into_iter().filter_map(|(name, _)| Some((name, value(name)?))).collect()
 }
 
-pub fn changes(before: &Counters, after: &Counters) -> Vec<CounterChange> {
+pub fn changes(before: &Counters, after: &Counters) -> Changes {
     let changed = WATCHED.into_iter().filter_map(|(name, bits)| {
         let (before, after) = (*before.get(name)?, *after.get(name)?);
         let rise = (after > before).then(|| after - before);
         let stopped = after == u64::MAX >> (64 - bits);
         (rise.is_some() || stopped).then(|| CounterChange { name: name.to_owned(), rise })
     });
-    changed.collect()
+    let link_unread = [before, after].iter().any(|read| !read.contains_key("link_downed"));
+    Changes { changed: changed.collect(), link_unread }
 }
 
 #[cfg(test)]
@@ -61,7 +69,9 @@ mod tests {
         let before = [("link_downed", 255), ("symbol_error", 3), ("port_rcv_errors", 9)].into();
         let after = [("link_downed", 255), ("symbol_error", 8), ("port_rcv_errors", 9)].into();
         let found: Vec<_> =
-            changes(&before, &after).into_iter().map(|c| (c.name, c.rise)).collect();
+            changes(&before, &after).changed.into_iter().map(|c| (c.name, c.rise)).collect();
         assert_eq!(found, [("link_downed".into(), None), ("symbol_error".into(), Some(5))]);
+        assert!(!changes(&before, &after).link_unread);
+        assert!(changes(&before, &Counters::new()).link_unread);
     }
 }

@@ -21,6 +21,13 @@ pub struct Gpu {
     pub vbios: Option<String>,
 }
 
+impl Gpu {
+    /// NVIDIA's PCI ids rise with its generations.
+    pub fn is_before_hopper(&self) -> bool {
+        self.device_id < 0x2300
+    }
+}
+
 /// In PCI bus order, which is how nvidia-smi numbers them.
 pub fn read(root: &Path) -> Vec<Gpu> {
     let devices = root.join("sys/bus/pci/devices");

@@ -5,10 +5,11 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use serde::{Deserialize, Serialize};
 
+use super::compare::counterpart;
 use super::{FigureChange, Key, Run, figures};
 use crate::bench::stat::Stat;
 use crate::facts::Section;
-use crate::validate::{Code, Finding, Severity, Subject, Tolerance};
+use crate::validate::{Code, Finding, Severity, Subject, Tolerance, Validation};
 
 const CHANGES_NAMED: usize = 6;
 
@@ -62,11 +63,14 @@ impl Baseline {
         tolerance: f64,
         earlier: impl Fn(u32) -> Option<Run>,
     ) -> Vec<Finding> {
-        let now = run.validation.as_ref().map(figures).unwrap_or_default();
-        let (mut runs, mut findings) = (BTreeMap::new(), Vec::new());
+        let Some(validation) = &run.validation else { return Vec::new() };
+        let (now, mut runs) = (figures(validation), BTreeMap::new());
+        let lost = self.lost_parts(validation).into_iter().map(|part| {
+            Finding::new(Code::PART_LOST, part, "it is in the baseline, and was not found to test")
+        });
+        let mut findings: Vec<_> = lost.collect();
         for Entry { key, stat, run: id } in &self.entries {
-            let change = now
-                .get(key)
+            let change = counterpart(&now, key)
                 .map(|measurement| FigureChange::new(key, *stat, measurement, tolerance));
             let Some(change) = change.filter(|change| change.regressed) else { continue };
             let since = match runs.entry(*id).or_insert_with(|| earlier(*id)) {
@@ -84,6 +88,27 @@ impl Baseline {
         findings
     }
 
+    /// GPUs and ports that have no figure, although their suite measured their host and found no
+    /// fault there. When every host has lost one, nothing else tells.
+    fn lost_parts(&self, validation: &Validation) -> BTreeSet<Subject> {
+        let now = figures(validation);
+        let present: BTreeSet<_> = now.keys().map(|key| &key.subject).collect();
+        let measured: BTreeSet<_> =
+            now.keys().filter_map(|key| Some((key.subject.host_name()?, key.metric))).collect();
+        let faults = validation.findings.iter().filter(|it| it.severity != Severity::Warning);
+        let faulty: BTreeSet<_> = faults.filter_map(|it| hosts_of(&it.subject)).flatten().collect();
+        let is_lost = |key: &&Key| match &key.subject {
+            Subject::Gpu { host, .. } | Subject::Port { host, .. } => {
+                measured.contains(&(host, key.metric))
+                    && !present.contains(&key.subject)
+                    && !faulty.contains(host.as_str())
+            }
+            _ => false,
+        };
+        let keys = self.entries.iter().map(|entry| &entry.key);
+        keys.filter(is_lost).map(|key| key.subject.clone()).collect()
+    }
+
     /// Takes the figures of the hosts on which nothing failed: those that are new, or with `replace`
     /// all of them. Says whether it took any.
     pub fn learn(&mut self, run: &Run, replace: bool) -> bool {
@@ -96,6 +121,10 @@ impl Baseline {
             return false;
         };
         let failed: BTreeSet<_> = failed.into_iter().flatten().collect();
+        if replace {
+            let lost = self.lost_parts(validation);
+            self.entries.retain(|entry| !lost.contains(&entry.key.subject));
+        }
         let mut entries: BTreeMap<_, _> =
             self.entries.drain(..).map(|entry| (entry.key.clone(), entry)).collect();
         let mut learnt = false;

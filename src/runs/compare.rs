@@ -13,6 +13,8 @@ use crate::validate::{Conditions, Measurement, Subject, Validation};
 
 /// Routes and CPU wake-ups move a latency far more than they move a bandwidth.
 const LATENCY_FACTOR: f64 = 5.0;
+/// Figures that scatter more than this are a symptom, and excuse no larger fall.
+const MOST_SPREAD: f64 = 0.1;
 
 /// Figures with one key are comparable.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
@@ -23,16 +25,21 @@ pub struct Key {
 }
 
 /// The figures that stand for a validation: of a sweep of sizes the largest, and of a port its best
-/// with any peer, as its peers differ from run to run.
+/// bandwidth with any peer, as its peers differ from run to run. A latency depends on the route.
 pub fn figures(validation: &Validation) -> BTreeMap<Key, &Measurement> {
     let mut chosen = BTreeMap::<Key, &Measurement>::new();
     // A tail is too noisy to judge, an average depends on the sizes swept, and one rank moves nothing.
     let counts = |it: &&Measurement| {
         ![Metric::RdmaLatencyP99, Metric::AverageBusbw].contains(&it.metric) && it.stat.median > 0.0
     };
-    for measurement in validation.measurements.iter().filter(counts) {
+    // Beside GPU memory, host memory's speed depends on how many rails ran in that round.
+    let is_steady = |it: &&Measurement| it.metric != Metric::RdmaWriteHost || it.floor.is_some();
+    for measurement in validation.measurements.iter().filter(counts).filter(is_steady) {
         let subject = match &measurement.subject {
-            Subject::Pair { from, .. } if matches!(**from, Subject::Port { .. }) => {
+            Subject::Pair { from, .. }
+                if matches!(**from, Subject::Port { .. })
+                    && !measurement.metric.lower_is_better() =>
+            {
                 Subject::clone(from)
             }
             other => other.clone(),
@@ -50,6 +57,20 @@ pub fn figures(validation: &Validation) -> BTreeMap<Key, &Measurement> {
         }
     }
     chosen.into_iter().map(|(key, it)| (Key { settings: it.settings.clone(), ..key }, it)).collect()
+}
+
+/// The figure to hold against an earlier one. A sweep that has become slow ends at a smaller size.
+pub fn counterpart<'a>(
+    figures: &BTreeMap<Key, &'a Measurement>,
+    key: &Key,
+) -> Option<&'a Measurement> {
+    let sizeless = |settings: &Conditions| Conditions { bytes: None, ..settings.clone() };
+    let first = Key { settings: Conditions::default(), ..key.clone() };
+    let mut up_to_it = figures.range(first..=key.clone()).rev();
+    let found = up_to_it.find(|(other, it)| {
+        *other == key || it.ends_sweep() && sizeless(&other.settings) == sizeless(&key.settings)
+    });
+    found.map(|(_, measurement)| *measurement)
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize)]
@@ -76,7 +97,7 @@ impl FigureChange {
             false => (change, tolerance),
         };
         // A spread is a whole interquartile range, and a median moves by less than half of it.
-        let allowed = tolerance + (before.spread + after.stat.spread) / 2.0;
+        let allowed = tolerance + MOST_SPREAD.min((before.spread + after.stat.spread) / 2.0);
         Self {
             key: key.clone(),
             label: after.label(),
@@ -120,7 +141,7 @@ impl Comparison {
         let (before, after) = (figures(before), figures(after));
         let changes = before.iter().filter_map(|(key, old)| {
             let key = Key { subject: rename(&key.subject)?, ..key.clone() };
-            Some(FigureChange::new(&key, old.stat, after.get(&key)?, tolerance))
+            Some(FigureChange::new(&key, old.stat, counterpart(&after, &key)?, tolerance))
         });
         let figures: Vec<_> = changes.collect();
         Self {

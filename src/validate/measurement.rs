@@ -112,6 +112,12 @@ impl Measurement {
         self.score().is_some_and(|score| score < 1.0)
     }
 
+    /// A collective this slow has filled its links, and larger sizes would only take longer. At
+    /// 8 GiB a healthy fabric takes 0.4 s.
+    pub fn ends_sweep(&self) -> bool {
+        matches!(self.detail, Some(Detail::Collective { microseconds, .. }) if microseconds > 5e5)
+    }
+
     /// `HBM copy`, or `RDMA latency p50, host memory`.
     pub fn label(&self) -> String {
         let memory = match self.settings.memory.filter(|_| self.metric.lower_is_better()) {

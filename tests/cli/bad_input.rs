@@ -97,6 +97,16 @@ fn bad_suite_settings_stop_an_apply_before_it_connects() {
 }
 
 #[test]
+fn an_option_for_a_suite_that_would_not_run_is_refused() {
+    let inventory = "validate = 'health'\n[hosts.a]\naddress = '127.0.0.1'\nport = 1";
+    let folder = Folder::with(&[("inventory.toml", inventory)]);
+    for command in ["apply", "validate"] {
+        assert_has(&folder.run(&[command, "--burn", "1m"], 2), &["--burn is for the gpu suite"]);
+        assert_has(&folder.run(&[command, "--all-pairs"], 2), &["--suite rdma"]);
+    }
+}
+
+#[test]
 fn input_past_a_limit_is_refused() {
     let content =
         |template: &str| format!("[tasks.a]\nfile = {{ path = '/x', content = \"{template}\" }}");

@@ -3,7 +3,7 @@
 use fabprov::bench::stat::Stat;
 use fabprov::runs::{Baseline, Run};
 use fabprov::validate::metric::Metric;
-use fabprov::validate::{Code, Conditions, Finding, Measurement, Subject, Validation};
+use fabprov::validate::{Code, Conditions, Detail, Finding, Measurement, Subject, Validation};
 
 fn figure(metric: Metric, subject: Subject, median: f64, spread: f64) -> Measurement {
     Measurement::new(metric, subject, Conditions::default(), Stat { median, spread, samples: 10 })
@@ -68,7 +68,7 @@ fn spread_widens_what_is_allowed_and_other_settings_are_not_compared() {
 }
 
 #[test]
-fn a_port_is_followed_whoever_its_peer_is_and_a_latency_regresses_upwards() {
+fn a_port_is_followed_whoever_its_peer_is_and_a_latency_only_on_its_route() {
     let mut baseline = Baseline::default();
     let to = |peer: &str, metric, median| {
         figure(
@@ -78,19 +78,51 @@ fn a_port_is_followed_whoever_its_peer_is_and_a_latency_regresses_upwards() {
             0.0,
         )
     };
-    let (write, ping) = (Metric::RdmaWriteHost, Metric::RdmaLatencyP50);
-    judge(&mut baseline, vec![to("b", write, 390.0), to("b", ping, 2.0)], vec![], false);
-    assert!(
-        judge(
-            &mut baseline,
-            vec![to("b", write, 200.0), to("c", write, 388.0), to("c", ping, 1.0)],
-            vec![],
-            false
-        )
-        .is_empty()
-    );
+    let (write, ping) = (Metric::RdmaWriteGpu, Metric::RdmaLatencyP50);
+    let mut run = |measurements| judge(&mut baseline, measurements, vec![], false);
+    run(vec![to("b", write, 390.0), to("b", ping, 2.0)]);
+    assert!(run(vec![to("b", write, 200.0), to("c", write, 388.0), to("c", ping, 4.0)]).is_empty());
+    assert_eq!(run(vec![to("c", write, 360.0), to("b", ping, 4.0)]), ["a p", "a p to b p"]);
+}
+
+#[test]
+fn wild_figures_excuse_no_large_fall() {
+    let mut baseline = Baseline::default();
+    judge(&mut baseline, vec![gemm("a", 100.0)], vec![], false);
+    let wild = figure(Metric::Gemm, Subject::gpu("a", 0), 70.0, 0.9);
+    assert_eq!(judge(&mut baseline, vec![wild], vec![], false).len(), 1);
+}
+
+#[test]
+fn a_part_that_is_gone_is_named_until_that_is_accepted() {
+    let mut baseline = Baseline::default();
+    let gpus = |count| (0..count).map(|gpu| figure(Metric::Gemm, Subject::gpu("a", gpu), 9.0, 0.0));
+    let mut run = |count, accept| judge(&mut baseline, gpus(count).collect(), vec![], accept);
+    run(2, false);
+    assert!(run(0, false).is_empty(), "the suite did not run");
+    assert_eq!([run(1, false), run(1, false)], [["a GPU 1"], ["a GPU 1"]]);
+    run(1, true);
+    assert!(run(1, false).is_empty());
+}
+
+#[test]
+fn a_sweep_that_ended_early_is_held_to_the_baseline_and_a_shorter_one_is_not() {
+    let mut baseline = Baseline::default();
+    let mut run = |bytes, median, microseconds| {
+        let row = Measurement {
+            settings: Conditions { bytes: Some(bytes), ranks: Some(16), ..Conditions::default() },
+            detail: Some(Detail::Collective {
+                microseconds,
+                algbw: 0.0,
+                wrong: 0,
+                nccl_version: 0,
+            }),
+            ..figure(Metric::PairAllReduce, Subject::Fleet, median, 0.0)
+        };
+        judge(&mut baseline, vec![row], vec![], false).len()
+    };
     assert_eq!(
-        judge(&mut baseline, vec![to("c", write, 360.0), to("c", ping, 4.0)], vec![], false),
-        ["a p", "a p"]
+        [run(8 << 30, 45.0, 4e5), run(1 << 20, 9.0, 200.0), run(2 << 30, 6.0, 7e5)],
+        [0, 0, 1]
     );
 }

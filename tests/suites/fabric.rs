@@ -1,6 +1,7 @@
 //! What the ports' own state tells, before any traffic.
 
-use fabprov::facts::ports::State;
+use fabprov::facts::gpus::Gpu;
+use fabprov::facts::ports::{LinkLayer, State};
 use fabprov::profiles::Catalog;
 use fabprov::validate::rdma::fabric::{Fabric, Node};
 use fabprov::validate::{Code, Verdict};
@@ -44,4 +45,28 @@ fn a_port_that_serves_no_gpu_is_left_out() {
     }
     let fabric = fleet.fabric();
     assert_eq!((fabric.members.len(), fabric.findings.len()), (4, 0));
+}
+
+#[test]
+fn the_untested_port_of_a_two_port_adapter_is_named() {
+    let mut fleet = Fleet::new(1, 3);
+    for (port, pci) in fleet.facts[0].ports.iter_mut().zip(["05:00.0", "05:00.1", "09:00.0"]) {
+        port.pci = Some(format!("0000:{pci}"));
+    }
+    fleet.facts[0].hcas = vec!["mlx5_0".into()];
+    let findings = fleet.fabric().findings;
+    assert_eq!(
+        Vec::from_iter(findings.iter().map(|it| &*it.evidence)),
+        ["up, but not tested: mlx5_1"]
+    );
+}
+
+#[test]
+fn a_guess_gives_gpus_only_to_the_ports_under_test() {
+    let mut fleet = Fleet::new(1, 4);
+    fleet.facts[0].ports[0].link_layer = LinkLayer::Ethernet;
+    fleet.facts[0].gpus = ["a", "b"].map(|pci| Gpu { pci: pci.into(), ..Gpu::default() }).into();
+    let fabric = fleet.fabric();
+    let gpus = fabric.members.iter().map(|member| (member.gpu.unwrap(), member.shares_gpu));
+    assert_eq!(Vec::from_iter(gpus), [("a", true), ("b", false), ("a", true)]);
 }

@@ -89,6 +89,16 @@ fn unknown_gpus_are_held_to_their_own_pin_rate() {
 #[test]
 fn a_lost_gpu_fails_its_host() {
     assert_eq!(findings(None, |host| host.gpus.truncate(7)), ["gpu-missing b"]);
+    let catalog = Catalog::load("/nonexistent".as_ref()).unwrap();
+    let (profile, gpus) = (catalog.get("h100").ok(), vec![healthy_gpu(); 7]);
+    let alone = HostReadings { name: "a", profile, gpus, peers: Ok(Vec::new()) };
+    assert_eq!(judge(&[alone], &Default::default()).findings[0].code.id(), "gpu-missing");
+}
+
+#[test]
+fn copies_through_host_memory_are_told() {
+    let staged = |host: &mut HostReadings| host.peers.as_mut().unwrap()[3].direct = false;
+    assert_eq!(findings(Some("h100"), staged), ["gpu-no-peer-access b"]);
 }
 
 #[test]

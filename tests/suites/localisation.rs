@@ -3,8 +3,9 @@
 use std::collections::BTreeSet;
 
 use fabprov::bench::messages::FailureKind;
-use fabprov::bench::rdma::{CounterChange, Latency, Memory};
+use fabprov::bench::rdma::{Changes, CounterChange, Latency, Memory};
 use fabprov::bench::stat::Stat;
+use fabprov::validate::rdma::judge::{PathReadings, WriteReading};
 use fabprov::validate::{Code, Verdict};
 
 use crate::simulated::{End, Fleet, bad_links, subject};
@@ -240,7 +241,8 @@ fn a_fast_link_that_flapped_fails_and_one_without_gpudirect_is_incomplete() {
         14,
         |_, _| 1.0,
         |path| {
-            path.counters[1].push(CounterChange { name: "link_downed".into(), rise: Some(1) });
+            let changed = vec![CounterChange { name: "link_downed".into(), rise: Some(1) }];
+            path.counters[1] = Some(Changes { changed, link_unread: false });
         },
     );
     assert_eq!(flapped.findings(), ["rdma-link-errors node1 mlx5_0"]);
@@ -253,4 +255,60 @@ fn a_fast_link_that_flapped_fails_and_one_without_gpudirect_is_incomplete() {
         },
     );
     assert_eq!(host_only.findings(), ["rdma-no-gpudirect node0 mlx5_0"]);
+}
+
+#[test]
+fn counters_that_cannot_be_read_are_one_warning() {
+    let unread = Some(Changes { link_unread: true, ..Changes::default() });
+    let outcome =
+        Fleet::new(4, 2).test_with(15, |_, _| 1.0, |path| path.counters.fill(unread.clone()));
+    assert_eq!(outcome.findings(), ["rdma-counters-unread all hosts"]);
+}
+
+#[test]
+fn a_rail_behind_the_others_fails_although_it_meets_a_low_floor() {
+    for hosts in [4, 16, 64] {
+        let mut fleet = Fleet::new(hosts, RAILS);
+        fleet.settings = toml::from_str("floors.rdma_write_gpu = 100").unwrap();
+        let outcome = fleet.test(16, |a, _| if a.1 == 3 { 0.6 } else { 1.0 });
+        assert_eq!(outcome.findings(), ["rdma-rail-slow rail 3 (mlx5_3)"], "{hosts} hosts");
+    }
+}
+
+#[test]
+fn a_lone_host_whose_rails_are_kept_apart_is_untested_and_not_broken() {
+    let outcome = Fleet::new(1, RAILS).test(17, |a, b| if a == b { 1.0 } else { 0.0 });
+    assert_eq!(outcome.validation.verdict, Verdict::Incomplete);
+    assert_eq!(outcome.findings().len(), RAILS);
+}
+
+/// Adds writes from host memory, at a speed that depends on the sending port.
+fn from_host(gbps: impl Fn(usize) -> f64) -> impl Fn(&mut PathReadings) {
+    move |path| {
+        for write in path.writes.clone() {
+            let mut write = WriteReading { memory: Memory::Host, ..write };
+            write.written.gbps.median = gbps([path.ends.0, path.ends.1][write.sender]);
+            path.writes.push(write);
+        }
+    }
+}
+
+#[test]
+fn a_port_that_is_slow_only_from_gpu_memory_is_not_blamed_on_its_cable() {
+    let cause = |host_gbps: f64| {
+        let slow = bad_links(&[((2, 0), 0.3)]);
+        let outcome = Fleet::new(4, 1).test_with(18, slow, from_host(|_| host_gbps));
+        assert_eq!(outcome.findings(), ["rdma-port-slow node2 mlx5_0"]);
+        outcome.validation.findings[0].cause.clone()
+    };
+    assert!(cause(380.0).contains("between GPU and adapter, as host memory gives 380 Gb/s"));
+    assert!(cause(118.0).contains("cable"));
+}
+
+#[test]
+fn a_port_that_is_slow_only_from_host_memory_is_a_warning() {
+    let slow = from_host(|port| if port == 2 { 90.0 } else { 300.0 });
+    let outcome = Fleet::new(4, 1).test_with(19, |_, _| 1.0, slow);
+    assert_eq!(outcome.findings(), ["rdma-host-memory-slow node2 mlx5_0"]);
+    assert_eq!(outcome.validation.verdict, Verdict::Pass);
 }

@@ -132,6 +132,12 @@ impl Monitor {
 
     pub fn read(&self) -> Outcome<Telemetry> {
         let now = error_counts(&self.nvml.device_by_pci_bus_id(self.pci.as_str())?);
+        if now.iter().zip(self.errors_before).any(|(now, before)| now.is_none() && before.is_some())
+        {
+            return Err(Failure::failed(
+                "the GPU stopped reporting its error counts during the test",
+            ));
+        }
         let rise = |index: usize| Some(now[index]?.saturating_sub(self.errors_before[index]?));
         let (pcie_replays, corrected_ecc, uncorrected_ecc) = (rise(0), rise(1), rise(2));
         Ok(Telemetry { pcie_replays, corrected_ecc, uncorrected_ecc, ..self.seen.clone() })

@@ -7,7 +7,7 @@ mod verbs;
 
 use std::time::Duration;
 
-pub use crate::facts::counters::CounterChange;
+pub use crate::facts::counters::{Changes, CounterChange};
 pub use address::Address;
 use serde::{Deserialize, Serialize};
 #[cfg(target_os = "linux")]

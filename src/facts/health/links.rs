@@ -62,7 +62,7 @@ fn link(root: &Path, port: &Port, watch: Duration) -> Link {
         lid: sysfs::hex(folder.join("lid")),
         pkeys: slots("pkeys", LinkLayer::InfiniBand).filter_map(pkey).collect(),
         gids: slots("gids", LinkLayer::Ethernet).filter_map(gid).collect(),
-        changes: counters::changes(&before, &after),
+        changes: counters::changes(&before, &after).changed,
         errors: after.into_iter().map(|(name, count)| (name.to_owned(), count)).collect(),
     }
 }

@@ -6,6 +6,9 @@ codes! {
     REGRESSION "regression" Failure
         "something that changed since the baseline, or hardware that has degraded"
         "undo the change; if the new figure is right, make it the baseline with --accept"
+    PART_LOST "part-lost" NotRun
+        "a GPU or an adapter fell off the bus or has another name, or `ports` leaves it out"
+        "check `lspci` and `dmesg`; if it is meant to be gone, run again with --accept"
     BASELINE_UNREADABLE "baseline-unreadable" NotRun
         "the baseline is damaged, or was written by a newer release"
         "upgrade fabprov, or start a new baseline with --accept"

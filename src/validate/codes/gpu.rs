@@ -21,6 +21,9 @@ codes! {
     GPU_PEER_SLOW "gpu-peer-slow" Failure
         "NVLinks are down, or the copy detours through the CPU"
         "check `nvidia-smi nvlink -s` and nvidia-fabricmanager; on bare metal, turn ACS off"
+    GPU_NO_PEER_ACCESS "gpu-no-peer-access" Warning
+        "the driver allows no direct access between these GPUs"
+        "check `nvidia-smi topo -p2p r`; on an NVLink node, check nvidia-fabricmanager"
     GPU_THROTTLED "gpu-throttled" Failure
         "poor cooling or a weak power supply"
         "have the node's cooling and power checked"

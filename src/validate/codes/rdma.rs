@@ -39,6 +39,15 @@ codes! {
     RDMA_COUNTERS "rdma-counters" Warning
         "loss or congestion on the path, or a counter that is full"
         "on RoCE check PFC and ECN; clear full counters with `perfquery -R`"
+    RDMA_COUNTERS_UNREAD "rdma-counters-unread" Warning
+        "the adapter shows no link error counters, as in many VMs, so a link that flaps may go unseen"
+        "ask the provider for the counters of the switch ports"
+    RDMA_HOST_MEMORY_SLOW "rdma-host-memory-slow" Warning
+        "the path between the adapter and the CPU's memory; from GPU memory the port is fast"
+        "check the adapter's NUMA node, the host's DIMMs, and what else is running there"
+    RDMA_PORT_SKIPPED "rdma-port-skipped" Warning
+        "each GPU is tested with one port, and its adapter has another"
+        "if that one carries jobs too, list all in `ports` under [suites.rdma]"
     RDMA_LATENCY_HIGH "rdma-latency-high" Warning
         "a longer route, congestion, or a CPU that is busy or saving power"
         "set the CPU governor to `performance`, and check the route"

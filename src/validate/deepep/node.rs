@@ -14,6 +14,7 @@ use super::{
 use crate::{
     facts::{
         Facts,
+        gpus::Gpu,
         health::{Checkout, Login, Query},
         rails::Source,
     },
@@ -26,8 +27,6 @@ use crate::{
 };
 
 pub const FULL_NODE: usize = 8;
-/// NVIDIA's PCI ids rise with its generations, and Hopper's begin here.
-const FIRST_HOPPER_ID: u16 = 0x2300;
 const DEFAULT_EXPERTS: usize = 256;
 pub const QUERY_DEADLINE: Duration = Duration::from_secs(60);
 
@@ -116,7 +115,7 @@ impl<'a> Node<'a> {
         if test == Test::Intranode {
             return Vec::new();
         }
-        if self.target.facts.gpus.iter().any(|gpu| gpu.device_id < FIRST_HOPPER_ID) {
+        if self.target.facts.gpus.iter().any(Gpu::is_before_hopper) {
             return unsupported("it needs Hopper GPUs or later");
         }
         if test != Test::Internode && !script.can_disable_nvlink {

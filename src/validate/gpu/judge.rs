@@ -132,13 +132,26 @@ pub fn count_gpus(
         let evidence = format!("{count} GPUs on the PCI bus; {by} {expected}");
         return Some(Finding::new(Code::GPU_MISSING, subject, evidence));
     }
-    (count == 0).then(|| Finding::new(Code::NO_GPU, subject, "no NVIDIA GPU is on the PCI bus"))
+    if count == 0 {
+        return Some(Finding::new(Code::NO_GPU, subject, "no NVIDIA GPU is on the PCI bus"));
+    }
+    // With no count to expect and no fleet to compare with, seven GPUs would pass.
+    let on_a_board = profile.is_some_and(|it| it.nvlinks.is_some() && it.gpus.is_none());
+    (on_a_board && !count.is_power_of_two()).then(|| {
+        let evidence = format!("{count} GPUs on the PCI bus; this model comes in 1, 2, 4 or 8");
+        Finding::new(Code::GPU_MISSING, subject, evidence)
+    })
 }
 
 /// The checks that gave no figure, and the sensors.
 fn judge_conditions(host: &HostReadings, found: &mut Validation) {
     if let Err(failure) = &host.peers {
         found.add(Finding::of_failure(Subject::host(host.name), "GPU to GPU", failure));
+    }
+    let staged = host.peers.iter().flatten().filter(|copy| !copy.direct).count();
+    if staged > 0 {
+        let evidence = format!("{staged} of its GPU to GPU copies went through host memory");
+        found.add(Finding::new(Code::GPU_NO_PEER_ACCESS, Subject::host(host.name), evidence));
     }
     for (index, gpu) in host.gpus.iter().enumerate() {
         let subject = Subject::gpu(host.name, index);

@@ -60,7 +60,7 @@ async fn measure_host<'a>(context: &'a Context<'_>, target: &'a Target) -> HostR
             Ok(rates) => readings.rates = Some(rates),
             Err(failure) => readings.failures.push(("opening the GPU", failure)),
         }
-        GpuTest { alive: readings.rates.is_some(), worker, readings }
+        GpuTest { alive: readings.rates.is_some(), sustained: false, worker, readings }
     }))
     .await;
 
@@ -70,7 +70,10 @@ async fn measure_host<'a>(context: &'a Context<'_>, target: &'a Target) -> HostR
     stage.in_turn("host copies", HostCopies).await;
     stage.together("GEMM", Duration::ZERO, Gemm).await;
     if let Some(Time(duration)) = settings.burn {
+        stage.tests.iter_mut().for_each(|test| test.sustained = true);
         stage.together("burn", duration, Burn { duration }).await;
+        // A PCIe link that heat has slowed shows only in a copy.
+        stage.in_turn("host copies after the burn", HostCopies).await;
     }
     join_all(tests.iter_mut().map(GpuTest::finish)).await;
 
@@ -95,18 +98,19 @@ struct GpuTest<'a> {
     worker: Worker<'a>,
     /// After a crash, a hang or a CUDA error, later checks would only repeat it.
     alive: bool,
+    /// From the burn on.
+    sustained: bool,
     readings: GpuReadings,
 }
 
 impl GpuTest<'_> {
-    /// A command with a duration is a burn.
     async fn check(&mut self, name: &'static str, duration: Duration, command: impl Check) {
         if !self.alive {
             return;
         }
         match self.worker.run_for(duration, command).await {
-            Ok(timings) if duration.is_zero() => self.readings.timings.extend(timings),
-            Ok(timings) => self.readings.sustained.extend(timings),
+            Ok(timings) if self.sustained => self.readings.sustained.extend(timings),
+            Ok(timings) => self.readings.timings.extend(timings),
             Err(failure) => {
                 self.alive =
                     matches!(failure.kind, FailureKind::MissingLibrary | FailureKind::Unsupported);

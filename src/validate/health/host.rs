@@ -9,6 +9,7 @@ use crate::{
     },
     facts::{
         Facts,
+        gpus::Gpu,
         health::{Link, Login, Machine, Software},
         ports::{Port, State},
     },
@@ -67,6 +68,13 @@ impl Host<'_> {
     pub(super) fn has_deepep(&self) -> bool {
         let installed = self.software().and_then(Software::installed);
         installed.is_some_and(|installed| installed.deepep.is_some())
+    }
+
+    /// Before Hopper, DeepEP stays within a node, and is built without NVSHMEM.
+    pub(super) fn deepep_uses_adapters(&self) -> bool {
+        self.has_deepep()
+            && self.has_adapters()
+            && !self.facts.gpus.iter().any(Gpu::is_before_hopper)
     }
 
     /// From the environment of a login, or NCCL's configuration files.

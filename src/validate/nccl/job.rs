@@ -22,8 +22,8 @@ use crate::{
     },
 };
 
-/// Sizes stop growing once an operation takes this long. At 8 GiB a healthy fabric takes 0.4 s.
-const SLOW_SECONDS: f64 = 0.5;
+/// Sizes rise fourfold, and from 1 GiB, less what rounding to the ranks takes, they fill the links.
+const LARGE_BYTES: usize = 1 << 29;
 const SMALLEST_BYTES: usize = 1024;
 const SHARED_GPU_BYTES: usize = 64 << 20;
 
@@ -110,14 +110,17 @@ impl<'a> Job<'a> {
             set("NCCL_HOSTID", &format!("fabprov-{rank}"));
             set("NCCL_NET", "Socket");
         }
-        let mut default_env = BTreeMap::new();
+        let profile = self.context.profile(host);
+        let mut default_env = profile.map(|it| it.nccl_env.clone()).unwrap_or_default();
         if !host.facts.hcas.is_empty() {
             // Without the `=`, mlx5_1 would match mlx5_10 too.
             default_env.insert("NCCL_IB_HCA".to_owned(), format!("={}", host.facts.hcas.join(",")));
         }
-        if let Some(Source::TopologyFile(path)) = &host.facts.hcas_source {
-            default_env.insert("NCCL_TOPO_FILE".to_owned(), path.display().to_string());
-        }
+        let topology = match &host.facts.hcas_source {
+            Some(Source::TopologyFile(path)) => Some(path.display().to_string()),
+            _ => profile.and_then(|profile| profile.nccl_topology.clone()),
+        };
+        default_env.extend(topology.map(|path| ("NCCL_TOPO_FILE".to_owned(), path)));
         Launch { libraries: vec![Library::Cuda, Library::Nccl], python: None, env, default_env }
     }
 
@@ -156,13 +159,15 @@ impl<'a> Job<'a> {
                     detail,
                     ..Measurement::new(metric, self.subject(), settings, stat)
                 };
+                let is_last = row.ends_sweep();
                 result.found.measurements.extend(largest.replace(row));
-                if seconds > SLOW_SECONDS {
+                if is_last {
                     break;
                 }
             }
             if let Some(row) = largest.as_mut().filter(|_| self.placement != Placement::SharedGpu) {
-                row.floor = floor(self.context, self.hosts, metric);
+                let fills_links = row.ends_sweep() || row.settings.bytes > Some(LARGE_BYTES);
+                row.floor = floor::of_job(self.context, self.hosts, metric, fills_links);
                 result.largest.push(row.clone());
             }
             result.found.measurements.extend(largest);

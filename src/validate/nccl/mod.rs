@@ -1,5 +1,6 @@
 //! The `nccl` suite: collectives within each node, then across all nodes.
 
+mod floor;
 mod job;
 
 use std::{collections::BTreeMap, time::Duration};
@@ -9,16 +10,12 @@ use job::{Job, Placement};
 use serde::{Deserialize, Deserializer};
 
 use super::{
-    Code, Conditions, Context, Finding, Measurement, Subject, Target, Validation, figure,
+    Code, Conditions, Context, Finding, Measurement, Subject, Target, Validation,
     metric::Metric,
-    rdma,
     settings::{Floors, Time, Tolerance, Within},
     speed,
 };
-use crate::{
-    bench::nccl::Operation::{AllReduce, AllToAll},
-    profiles::Floor,
-};
+use crate::bench::nccl::Operation::{AllReduce, AllToAll};
 
 #[derive(Clone, Debug, Deserialize)]
 #[serde(default, deny_unknown_fields)]
@@ -45,8 +42,15 @@ impl Default for Settings {
 
 fn floors<'de, D: Deserializer<'de>>(input: D) -> Result<Floors, D::Error> {
     use Metric::*;
-    let own =
-        [NodeAllReduce, NodeAllToAll, PairAllReduce, FleetAllReduce, RingAllReduce, FleetAllToAll];
+    let own = [
+        NodeAllReduce,
+        NodeAllToAll,
+        PairAllReduce,
+        FleetAllReduce,
+        CrossDomainAllReduce,
+        RingAllReduce,
+        FleetAllToAll,
+    ];
     Floors::among(input, &own)
 }
 
@@ -79,8 +83,12 @@ pub(super) async fn run(context: &Context<'_>, found: &mut Validation) {
         }
         [] | [_] => {}
         hosts => {
-            let reduce =
-                if hosts.len() == 2 { Metric::PairAllReduce } else { Metric::FleetAllReduce };
+            let ranks: usize = hosts.iter().map(|host| host.facts.gpus.len()).sum();
+            let reduce = match context.profile(hosts[0]).and_then(|it| it.nvlink_domain_gpus) {
+                _ if hosts.len() == 2 => Metric::PairAllReduce,
+                Some(domain) if ranks > domain => Metric::CrossDomainAllReduce,
+                _ => Metric::FleetAllReduce,
+            };
             let job = Job { context, hosts, placement: Placement::AllNodes, ring: false };
             let default = job.run(&[(AllReduce, reduce), (AllToAll, Metric::FleetAllToAll)]).await;
             let finished = default.finished;
@@ -108,44 +116,7 @@ pub(super) async fn run(context: &Context<'_>, found: &mut Validation) {
     }
 }
 
-/// The floor for a job's largest size.
-fn floor(context: &Context, hosts: &[&Target], metric: Metric) -> Option<Floor> {
-    let host = hosts.first()?;
-    let profile = context.profile(host);
-    context.settings.suites.nccl.floors.get(metric, profile).or_else(|| {
-        let (ports, gbps) = rdma::ports_and_line_rate(context, hosts)?;
-        floor_from_ports(metric, host.facts.gpus.len(), ports, gbps)
-    })
-}
-
-/// A ring passes its whole busbw through each node's ports, and healthy fabrics reach 80% of their
-/// rate or more. In an all-to-all each GPU has only its own share of them.
-fn floor_from_ports(metric: Metric, gpus: usize, ports: usize, gbps: f64) -> Option<Floor> {
-    let node = ports.min(gpus) as f64 * gbps / 8.0;
-    let (share, rate, whose) = match metric {
-        Metric::NodeAllReduce | Metric::NodeAllToAll => return None,
-        Metric::FleetAllToAll => (0.5, node / gpus as f64, "a GPU's"),
-        _ => (0.75, node, "a node's"),
-    };
-    let source = format!("{:.0}% of {whose} line rate of {} GB/s", share * 100.0, figure(rate));
-    Some(Floor { value: share * rate, source })
-}
-
 fn conditions(bytes: usize, ranks: usize, placement: Placement) -> Conditions {
     let loopback = placement == Placement::SharedGpu;
     Conditions { bytes: Some(bytes), ranks: Some(ranks), loopback, ..Conditions::default() }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn floors_across_nodes_follow_the_ports() {
-        let floor = |metric, ports| floor_from_ports(metric, 8, ports, 400.0).map(|f| f.value);
-        assert_eq!(floor(Metric::RingAllReduce, 8), Some(300.0));
-        assert_eq!(floor(Metric::RingAllReduce, 4), Some(150.0));
-        assert_eq!(floor(Metric::FleetAllToAll, 8), Some(25.0));
-        assert_eq!(floor(Metric::NodeAllReduce, 8), None);
-    }
 }

@@ -26,6 +26,8 @@ pub struct Member<'a> {
     pub port: &'a Port,
     /// The PCI address of its GPU.
     pub gpu: Option<&'a str>,
+    /// Whether another port of the test uses that GPU too.
+    pub shares_gpu: bool,
     pub profile: Option<&'a Profile>,
     pub line_rate: f64,
 }
@@ -40,9 +42,7 @@ impl<'a> Fabric<'a> {
     pub fn survey(nodes: &[Node<'a>], settings: &Settings) -> Self {
         let names: Vec<_> = nodes.iter().map(|node| port_names(node.facts, settings)).collect();
         let fullest = names.iter().max_by_key(|names| names.len()).cloned().unwrap_or_default();
-        let chosen = nodes.iter().zip(&names).flat_map(|(node, names)| {
-            node.facts.ports.iter().filter(|port| names.iter().any(|name| port.is_named(name)))
-        });
+        let chosen = nodes.iter().zip(&names).flat_map(|(node, names)| named(node.facts, names));
         let active = chosen.filter(|port| port.state == State::Active);
         let fastest = active.filter_map(|port| port.rate_gbps).reduce(f64::max);
 
@@ -56,7 +56,10 @@ impl<'a> Fabric<'a> {
             for (position, name) in names.iter().enumerate() {
                 let rail =
                     fullest.iter().position(|full| by_name && full == name).unwrap_or(position);
-                fabric.admit(node, name, Seat { host, rail }, line_rate);
+                fabric.admit(node, names, name, Seat { host, rail }, line_rate);
+            }
+            if settings.ports.is_empty() {
+                fabric.findings.extend(skipped_ports(node, names));
             }
         }
         // A lone host's ports can only meet each other, through the switch.
@@ -94,7 +97,14 @@ impl<'a> Fabric<'a> {
         }
     }
 
-    fn admit(&mut self, node: &Node<'a>, name: &str, seat: Seat, line_rate: Option<f64>) {
+    fn admit(
+        &mut self,
+        node: &Node<'a>,
+        names: &[String],
+        name: &str,
+        seat: Seat,
+        line_rate: Option<f64>,
+    ) {
         let subject = Subject::port(node.name, name);
         let Some(port) = node.facts.ports.iter().find(|port| port.is_named(name)) else {
             let evidence = "it is not in /sys/class/infiniband";
@@ -107,8 +117,12 @@ impl<'a> Fabric<'a> {
                 Finding::new(Code::RDMA_LINK_RATE, subject, evidence)
             }
             (State::Active, _, Some(line_rate)) => {
-                let (gpu, profile) = (gpu_of(node.facts, port), node.profile);
-                return self.members.push(Member { seat, subject, port, gpu, profile, line_rate });
+                let tested: Vec<_> = named(node.facts, names).collect();
+                let gpu_of = |port| gpu_of(node.facts, &tested, port);
+                let (gpu, profile) = (gpu_of(port), node.profile);
+                let shares_gpu = tested.iter().any(|&other| other != port && gpu_of(other) == gpu);
+                let member = Member { seat, subject, port, gpu, shares_gpu, profile, line_rate };
+                return self.members.push(member);
             }
             (State::Active, _, None) => Finding::new(Code::UNSUPPORTED, subject, "it has no rate")
                 .fix("set `line_rate` under [suites.rdma]"),
@@ -144,7 +158,29 @@ pub fn port_names(facts: &Facts, settings: &Settings) -> Vec<String> {
     names
 }
 
-fn gpu_of<'a>(facts: &'a Facts, port: &Port) -> Option<&'a str> {
+fn named<'a>(facts: &'a Facts, names: &[String]) -> impl Iterator<Item = &'a Port> {
+    facts.ports.iter().filter(|port| names.iter().any(|name| port.is_named(name)))
+}
+
+/// Ports that are up on the adapters under test, as the second of a two-port card is.
+fn skipped_ports(node: &Node, names: &[String]) -> Option<Finding> {
+    fn slot(port: &Port) -> Option<&str> {
+        Some(port.pci.as_deref()?.rsplit_once('.')?.0)
+    }
+    let tested: Vec<_> = named(node.facts, names).collect();
+    let slots: BTreeSet<_> = tested.iter().filter_map(|port| slot(port)).collect();
+    let skipped = node.facts.ports.iter().filter(|port| {
+        let is_sibling = slot(port).is_some_and(|slot| slots.contains(slot));
+        is_sibling && port.state == State::Active && !tested.contains(port)
+    });
+    let skipped: Vec<_> = skipped.map(Port::name).collect();
+    (!skipped.is_empty()).then(|| {
+        let evidence = format!("up, but not tested: {}", skipped.join(" "));
+        Finding::new(Code::RDMA_PORT_SKIPPED, Subject::host(node.name), evidence)
+    })
+}
+
+fn gpu_of<'a>(facts: &'a Facts, tested: &[&Port], port: &Port) -> Option<&'a str> {
     let mapped = facts.hcas.iter().zip(&facts.gpus).find(|(name, _)| port.is_named(name));
     let guessed = || {
         let mut near: Vec<_> =
@@ -152,8 +188,8 @@ fn gpu_of<'a>(facts: &'a Facts, port: &Port) -> Option<&'a str> {
         if near.is_empty() {
             near.extend(&facts.gpus);
         }
-        let siblings = facts.ports.iter().filter(|other| other.numa_node == port.numa_node);
-        let position = siblings.take_while(|other| *other != port).count();
+        let siblings = tested.iter().filter(|other| other.numa_node == port.numa_node);
+        let position = siblings.take_while(|other| **other != port).count();
         near.get(position.checked_rem(near.len())?).copied()
     };
     mapped.map(|(_, gpu)| gpu).or_else(guessed).map(|gpu| gpu.pci.as_str())

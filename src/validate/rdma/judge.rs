@@ -1,19 +1,19 @@
 //! Scores each tested path for the locator, and puts its conclusions into words.
 
-use std::collections::BTreeMap;
-
 use super::{
     Settings,
+    counters::Tally,
     fabric::Member,
     locate::{Fault, Locator, Trial},
     pairing::Pair,
+    stragglers,
 };
 use crate::{
     bench::{
         messages::{Failure, FailureKind, Outcome},
         pattern::Faults,
-        rdma::{Address, CounterChange, Latency, Memory, PING_BYTES, Registration, Written},
-        stat::{Stat, quantile, sorted},
+        rdma::{Address, Changes, Latency, Memory, PING_BYTES, Registration, Written},
+        stat::Stat,
     },
     profiles::Floor,
     validate::{
@@ -23,8 +23,6 @@ use crate::{
 
 /// Published floors are 90% to 96% of line rate.
 const SHARE_OF_LINE_RATE: f64 = 0.9;
-/// Routes of different lengths stay within this multiple of the median.
-const LATENCY_MULTIPLE: f64 = 3.0;
 const EXAMPLES: usize = 3;
 
 /// Arrays have an entry for each end.
@@ -38,7 +36,7 @@ pub struct PathReadings {
     pub gpu_memory: [Option<Outcome<Option<Registration>>>; 2],
     pub writes: Vec<WriteReading>,
     pub latencies: Vec<(Memory, Latency)>,
-    pub counters: [Vec<CounterChange>; 2],
+    pub counters: [Option<Changes>; 2],
 }
 
 #[derive(Clone, Debug)]
@@ -61,6 +59,8 @@ struct Tested {
     addresses: Option<[Address; 2]>,
     /// Its figure with the lowest score, or why it has none.
     worst: Result<Measurement, String>,
+    /// Its speed from host memory, where that was clearly better than from GPU memory.
+    better_from_host: Option<f64>,
 }
 
 pub struct Judge<'a> {
@@ -68,8 +68,7 @@ pub struct Judge<'a> {
     settings: &'a Settings,
     locator: Locator,
     tested: Vec<Tested>,
-    /// By port and counter.
-    rises: BTreeMap<(usize, String), Option<u64>>,
+    counters: Tally,
     found: Validation,
 }
 
@@ -77,8 +76,8 @@ impl<'a> Judge<'a> {
     pub fn new(members: &'a [Member<'a>], settings: &'a Settings) -> Self {
         let seats = members.iter().map(|member| member.seat).collect();
         let locator = Locator::new(seats, settings.tolerance.0, settings.all_pairs);
-        let (tested, rises, found) = Default::default();
-        Self { members, settings, locator, tested, rises, found }
+        let (tested, counters, found) = Default::default();
+        Self { members, settings, locator, tested, counters, found }
     }
 
     pub fn next_round(&mut self) -> Vec<Pair> {
@@ -125,19 +124,33 @@ impl<'a> Judge<'a> {
             (None, Some((score, worst))) if main.is_some() => (score, Ok(worst.clone())),
             (reason, _) => (0.0, Err(reason.unwrap_or_else(|| "nothing was written".to_owned()))),
         };
+        let better_from_host = self.better_from_host(&path, &worst);
         for (port, changes) in ports.into_iter().zip(path.counters) {
-            // A good port retransmits to a bad peer, so loss counts only where the path passed.
-            for CounterChange { name, rise } in changes {
-                if score >= 1.0 || is_link_error(&name) {
-                    let total = self.rises.entry((port, name)).or_default();
-                    *total = rise.map(|rise| rise.saturating_add(total.unwrap_or(0))).or(*total);
-                }
-            }
+            let changes = changes.unwrap_or_default();
+            self.counters.add(&self.members[port].subject, changes, score >= 1.0);
         }
         let trial = Trial { ends: path.ends, score };
         self.locator.record(trial);
-        self.tested.push(Tested { trial, addresses: path.addresses, worst });
+        self.tested.push(Tested { trial, addresses: path.addresses, worst, better_from_host });
         self.found.measurements.extend(measurements);
+    }
+
+    fn better_from_host(
+        &self,
+        path: &PathReadings,
+        worst: &Result<Measurement, String>,
+    ) -> Option<f64> {
+        let from_gpu = match worst {
+            Ok(worst) if worst.metric == Metric::RdmaWriteGpu => worst.stat.median,
+            Err(_) if path.gpu_memory.iter().all(|end| matches!(end, Some(Ok(_)))) => 0.0,
+            _ => return None,
+        };
+        let sound = |write: &&WriteReading| write.memory == Memory::Host && write.faults.count == 0;
+        let [there, back] = Vec::from_iter(path.writes.iter().filter(sound))[..] else {
+            return None;
+        };
+        let from_host = there.written.gbps.median.min(back.written.gbps.median);
+        (from_gpu < from_host * (1.0 - self.settings.tolerance.0)).then_some(from_host)
     }
 
     /// The writes first, in their order.
@@ -194,13 +207,14 @@ impl<'a> Judge<'a> {
 
     pub fn conclude(mut self) -> Validation {
         let faults = self.locator.conclude();
+        // A slow link is slow from host memory too, and needs no second finding.
+        if faults.is_empty() {
+            self.found.findings.extend(stragglers::slow_host_memory(&self.found.measurements));
+        }
         let findings: Vec<_> = faults.into_iter().map(|fault| self.describe(fault)).collect();
         self.found.findings.extend(findings);
-        for ((port, name), rise) in &self.rises {
-            let subject = self.members[*port].subject.clone();
-            self.found.findings.push(judge_counter(subject, name, *rise));
-        }
-        self.found.findings.extend(slow_pings(&self.found.measurements));
+        self.found.findings.extend(self.counters.findings());
+        self.found.findings.extend(stragglers::slow_pings(&self.found.measurements));
         self.found
     }
 
@@ -218,11 +232,12 @@ impl<'a> Judge<'a> {
                 let peers = Vec::from_iter(peers).join(" and ");
                 let dead = self.tested[best].worst.is_err();
                 let code = if dead { Code::RDMA_PORT_DEAD } else { Code::RDMA_PORT_SLOW };
-                Finding::new(code, port_subject(port), self.result(best, &format!(" with {peers}")))
+                let evidence = self.result(best, &format!(" with {peers}"));
+                self.blame_gpu_path(best, Finding::new(code, port_subject(port), evidence))
             }
             Fault::Pair { trial } => {
-                Finding::new(Code::RDMA_PAIR_BAD, self.path(trial), self.result(trial, ""))
-                    .fix(format!("test again with a third host, or {}", self.confirmation(trial)))
+                let fix = format!("test again with a third host, or {}", self.confirmation(trial));
+                Finding::new(Code::RDMA_PAIR_BAD, self.path(trial), self.result(trial, "")).fix(fix)
             }
             Fault::Paths { trials, uncleared } => {
                 let mut evidence = self.summary(&trials);
@@ -238,20 +253,36 @@ impl<'a> Judge<'a> {
             Fault::Rail { rail, trials } => {
                 let member = self.members.iter().find(|member| member.seat.rail == rail);
                 let port = member.map(|member| member.port.name()).unwrap_or_default();
-                Finding::new(
-                    Code::RDMA_RAIL_SLOW,
-                    Subject::Rail { rail, port },
-                    self.summary(&trials),
-                )
+                let rail = Subject::Rail { rail, port };
+                let finding = Finding::new(Code::RDMA_RAIL_SLOW, rail, self.summary(&trials));
+                self.blame_gpu_path(self.typical(&trials), finding)
             }
             Fault::Fleet { trials } => {
-                Finding::new(Code::RDMA_FLEET_SLOW, Subject::Fleet, self.summary(&trials))
-                    .fix(self.confirmation(self.typical(&trials)))
+                let typical = self.typical(&trials);
+                let finding =
+                    Finding::new(Code::RDMA_FLEET_SLOW, Subject::Fleet, self.summary(&trials));
+                self.blame_gpu_path(typical, finding.fix(self.confirmation(typical)))
             }
             Fault::Untested { port } => {
                 Finding::new(Code::RDMA_NO_PEER, port_subject(port), "no traffic crossed its link")
             }
         }
+    }
+
+    /// A link that carries more from host memory is not what limits the GPU.
+    fn blame_gpu_path(&self, trial: usize, finding: Finding) -> Finding {
+        let Some(from_host) = self.tested[trial].better_from_host else { return finding };
+        finding
+            .cause(format!(
+                "the PCIe path between GPU and adapter, as host memory gives {} Gb/s: ACS is on, \
+                 ATS is off in a VM, or the adapter is another GPU's",
+                figure(from_host)
+            ))
+            .fix(format!(
+                "check `hcas` against `nvidia-smi topo -m`; turn ACS off, or in a VM ask the \
+                 provider for ATS; {}",
+                self.confirmation(trial)
+            ))
     }
 
     fn path(&self, trial: usize) -> Subject {
@@ -273,7 +304,7 @@ impl<'a> Judge<'a> {
         let typical = self.typical(trials);
         let result = self.result(typical, &format!(" from {}", self.path(typical)));
         match trials.len() {
-            1 => self.result(typical, ""),
+            1 => result,
             count => format!("{count} tests missed, typically with {result}"),
         }
     }
@@ -297,12 +328,15 @@ impl<'a> Judge<'a> {
 
     /// The perftest commands that repeat a trial.
     fn confirmation(&self, trial: usize) -> String {
-        let Tested { trial: Trial { ends, .. }, addresses, worst } = &self.tested[trial];
-        let (shape, route) = (self.settings.shape(), self.settings.route());
-        let from_gpu = worst.as_ref().is_ok_and(|worst| worst.settings.memory == Some(Memory::Gpu));
+        let Tested { trial: Trial { ends, .. }, addresses, worst, better_from_host } =
+            &self.tested[trial];
+        let shape = self.settings.shape();
+        let from_gpu = better_from_host.is_some()
+            || worst.as_ref().is_ok_and(|worst| worst.settings.memory == Some(Memory::Gpu));
         let [(client, on_client), (server, on_server)] =
             [(0, ends.0), (1, ends.1)].map(|(side, port)| {
-                let Member { port, gpu, subject, .. } = &self.members[port];
+                let Member { port, gpu, subject, profile, .. } = &self.members[port];
+                let route = self.settings.route(*profile);
                 let mut command = format!(
                     "ib_write_bw -d {} -i {} -s {} -q {} -t {} -D 10 -F --report_gbits",
                     port.device, port.port, shape.message_bytes, shape.queue_pairs, shape.depth
@@ -328,42 +362,4 @@ impl<'a> Judge<'a> {
             "confirm it with `{on_server}` on {server}, then `{on_client} {server}` on {client}"
         )
     }
-}
-
-/// A counter with no `rise` has stopped at its maximum.
-pub fn judge_counter(subject: Subject, name: &str, rise: Option<u64>) -> Finding {
-    let Some(rise) = rise else {
-        return Finding::new(Code::RDMA_COUNTERS, subject, format!("{name} is at its maximum"));
-    };
-    // One symbol error in a short test may be within the allowed 120 an hour.
-    let fatal = is_link_error(name) && (rise > 1 || name != "symbol_error");
-    let code = if fatal { Code::RDMA_LINK_ERRORS } else { Code::RDMA_COUNTERS };
-    Finding::new(code, subject, format!("{name} rose by {rise} during the test"))
-}
-
-fn is_link_error(counter: &str) -> bool {
-    let fatal = [
-        "link_downed",
-        "symbol_error",
-        "local_link_integrity_errors",
-        "excessive_buffer_overrun_errors",
-    ];
-    fatal.contains(&counter)
-}
-
-fn slow_pings(measurements: &[Measurement]) -> Vec<Finding> {
-    let pings = measurements.iter().filter(|ping| {
-        let settings = &ping.settings;
-        ping.metric == Metric::RdmaLatencyP50
-            && settings.memory == Some(Memory::Host)
-            && !settings.loopback
-    });
-    let median = quantile(&sorted(pings.clone().map(|ping| ping.stat.median)), 0.5);
-    let slow = pings.filter(|ping| ping.stat.median > LATENCY_MULTIPLE * median);
-    slow.map(|ping| {
-        let (own, median) = (figure(ping.stat.median), figure(median));
-        let evidence = format!("{own} µs; the fleet's median is {median}");
-        Finding::new(Code::RDMA_LATENCY_HIGH, ping.subject.clone(), evidence)
-    })
-    .collect()
 }

@@ -156,20 +156,22 @@ impl Locator {
     /// A bar is the floor, but within a band under the rail's typical score. Above the band, noise
     /// would pick culprits on a rail that is all slow; below it, stragglers would pass.
     fn set_bars(&mut self) {
-        let typical = |ports: &mut dyn Iterator<Item = &usize>| {
-            // A port's first trial, as retests are mostly of suspects.
-            let first = ports.filter_map(|&port| self.links(port).next());
-            let scores = sorted(first.map(|trial| self.trials[trial].score));
-            (quantile(&scores, 0.75), scores.len() / 2)
-        };
-        let (fleet, _) = typical(&mut self.rails.iter().flatten());
-        let bars = self.rails.iter().map(|rail| match typical(&mut rail.iter()) {
+        let (fleet, _) = self.typical(self.rails.iter().flatten());
+        let bars = self.rails.iter().map(|rail| match self.typical(rail) {
             (own, PATHS_FOR_A_REFERENCE..) => {
                 1f64.clamp(own * (1.0 - self.tolerance), own * (1.0 - self.tolerance / 2.0))
             }
             _ => 1f64.max(fleet * (1.0 - self.tolerance)),
         });
         self.bars = bars.collect();
+    }
+
+    /// What a good path between these ports scores, and how many paths say so.
+    fn typical<'a>(&self, ports: impl IntoIterator<Item = &'a usize>) -> (f64, usize) {
+        // A port's first trial, as retests are mostly of suspects.
+        let first = ports.into_iter().filter_map(|&port| self.links(port).next());
+        let scores = sorted(first.map(|trial| self.trials[trial].score));
+        (quantile(&scores, 0.75), scores.len() / 2)
     }
 
     fn retest(&mut self, rail: usize, may_shuffle: bool) -> Vec<Pair> {
@@ -260,6 +262,11 @@ impl Locator {
         let trials: BTreeSet<_> = ports.iter().flat_map(|&port| self.links(port)).collect();
         let (passed, failed): (Vec<_>, Vec<_>) = trials.into_iter().partition(|&t| self.passed(t));
         let failed: Vec<_> = failed.into_iter().filter(|&trial| self.on_one_rail(trial)).collect();
+        // A lone host's ports may be on rails that are kept apart by design.
+        let is_lone = self.seats.iter().all(|seat| seat.host == self.seats[0].host);
+        if is_lone && passed.is_empty() && failed.iter().all(|&t| self.trials[t].score == 0.0) {
+            return ports.iter().map(|&port| Fault::Untested { port }).collect();
+        }
         let between_proven = |&trial: &usize| {
             let (a, b) = self.trials[trial].ends;
             self.proven(a) && self.proven(b)
@@ -285,9 +292,13 @@ impl Locator {
             faults.push(Fault::Paths { trials: slow_paths, uncleared });
         }
 
-        // As fast as the rest of the rail, and yet under the floor.
-        let mut rail_wide: Vec<_> =
-            passed.into_iter().filter(|&t| self.trials[t].score < 1.0).collect();
+        // As fast as the rest of the rail, and yet under the floor or behind the other rails.
+        let (fleet, _) = self.typical(self.rails.iter().flatten());
+        let behind = self.typical(ports).0 < fleet * (1.0 - self.tolerance);
+        let mut rail_wide: Vec<_> = passed
+            .into_iter()
+            .filter(|&t| behind && self.on_one_rail(t) || self.trials[t].score < 1.0)
+            .collect();
         if ports.len() > 2 && !self.any_proven(ports) && !failed.is_empty() {
             rail_wide.extend(failed);
         } else {

@@ -1,14 +1,16 @@
 //! The `rdma` suite: every rail at once, then retests until each fault has a place.
 
+pub mod counters;
 pub mod fabric;
 pub mod judge;
 pub mod locate;
 mod pairing;
 mod round;
+mod stragglers;
 
 use std::time::Duration;
 
-use fabric::{Fabric, Node};
+use fabric::{Fabric, Node, port_names};
 use judge::Judge;
 use serde::{Deserialize, Deserializer};
 
@@ -17,9 +19,12 @@ use super::{
     metric::Metric,
     settings::{Floors, Positive, Time, Tolerance, Within},
 };
-use crate::bench::{
-    pattern::UNIT_BYTES,
-    rdma::{Route, Shape},
+use crate::{
+    bench::{
+        pattern::UNIT_BYTES,
+        rdma::{Route, Shape},
+    },
+    profiles::Profile,
 };
 
 #[derive(Clone, Debug, Deserialize)]
@@ -34,7 +39,7 @@ pub struct Settings {
     pub queue_pairs: Within<1, 64>,
     pub depth: Within<1, 1024>,
     pub gid_index: Option<u8>,
-    pub service_level: Within<0, 15>,
+    pub service_level: Option<Within<0, 15>>,
     pub traffic_class: u8,
     pub deadline: Time,
     pub tolerance: Tolerance,
@@ -53,7 +58,7 @@ impl Default for Settings {
             queue_pairs: Within(4),
             depth: Within(128),
             gid_index: None,
-            service_level: Within(0),
+            service_level: None,
             traffic_class: 0,
             deadline: Time(Duration::from_secs(60)),
             tolerance: Tolerance::default(),
@@ -73,8 +78,11 @@ impl Settings {
         Shape { message_bytes, queue_pairs: self.queue_pairs.0, depth: self.depth.0 }
     }
 
-    fn route(&self) -> Route {
-        let service_level = self.service_level.0 as u8;
+    fn route(&self, profile: Option<&Profile>) -> Route {
+        // A provider may route adaptively on only the level that it tells NCCL to use.
+        let of_jobs = || profile?.nccl_env.get("NCCL_IB_SL")?.parse().ok();
+        let service_level = self.service_level.map(|level| level.0 as u8).or_else(of_jobs);
+        let service_level = service_level.unwrap_or(0);
         Route { gid_index: self.gid_index, service_level, traffic_class: self.traffic_class }
     }
 }
@@ -88,11 +96,10 @@ fn survey<'a>(context: &'a Context, targets: &[&'a Target]) -> Fabric<'a> {
     Fabric::survey(&Vec::from_iter(targets.iter().map(node)), &context.settings.suites.rdma)
 }
 
-/// How many working ports the best of these hosts has, and their rate in Gb/s.
+/// How many fabric ports the best of these hosts has, working or not, and their rate in Gb/s.
 pub(super) fn ports_and_line_rate(context: &Context, targets: &[&Target]) -> Option<(usize, f64)> {
-    let members = survey(context, targets).members;
-    let ports = members.chunk_by(|a, b| a.seat.host == b.seat.host).map(<[_]>::len).max()?;
-    Some((ports, members.first()?.line_rate))
+    let count = |target: &&Target| port_names(&target.facts, &context.settings.suites.rdma).len();
+    Some((targets.iter().map(count).max()?, survey(context, targets).members.first()?.line_rate))
 }
 
 pub(super) async fn run(context: &Context<'_>, found: &mut Validation) {

@@ -34,7 +34,8 @@ pub async fn measure(
     }
     let opening = pairs.iter().map(|&ends| Path::open(context, members, ends));
     let mut paths = join_all(opening).await;
-    for memory in [Memory::Gpu, Memory::Host] {
+    // Host memory is first, so that an error from GPU memory comes after the link has worked.
+    for memory in [Memory::Host, Memory::Gpu] {
         join_all(paths.iter_mut().map(|path| path.ping(memory))).await;
         for sender in [0, 1] {
             join_all(paths.iter_mut().map(|path| path.write(memory, sender))).await;
@@ -62,10 +63,10 @@ impl<'a> Path<'a> {
             workers[side].run(OpenPort {
                 port: members[side].port.clone(),
                 gpu: members[side].gpu.map(str::to_owned),
-                // In loopback, each end would take the other for a user of the GPU.
-                force: context.force || ends.0 == ends.1,
+                // Two ends on one GPU would each take the other for its user.
+                force: context.force || ends.0 == ends.1 || members[side].shares_gpu,
                 shape: settings.shape(),
-                route: settings.route(),
+                route: settings.route(members[side].profile),
             })
         };
         let opened = join(open(0), open(1)).await;
@@ -138,8 +139,7 @@ impl<'a> Path<'a> {
         if self.readings.unusable == [None, None] {
             let read = |side: usize| self.workers[side].run(ReadCounters);
             let (first, second) = join(read(0), read(1)).await;
-            self.readings.counters =
-                [self.note(0, first), self.note(1, second)].map(Option::unwrap_or_default);
+            self.readings.counters = [self.note(0, first), self.note(1, second)];
         }
         Worker::stop_all(&self.workers).await;
         self.readings

@@ -117,6 +117,10 @@ faults! {
     } => ["nvshmem-link-missing a: only libnvshmem_host.so.3"];
     built_with_no_nvshmem: |setup| setup.source("deep_ep_cpp.cpython-310-x86_64-linux-gnu.so", "libc")
         => ["deepep-no-nvshmem a"];
+    an_a100_needs_no_nvshmem: |setup| {
+        setup.source("deep_ep_cpp.cpython-310-x86_64-linux-gnu.so", "libc");
+        setup.node.pci(&setup.node.gpu_pci(0), "device", "0x20b2");
+    } => [];
     nvshmem_too_new_for_the_commit: |setup| setup.install("nvidia_nvshmem_cu12", "3.5.19")
         => ["nvshmem-version a: 3.5.19"];
     a_commit_that_knows_the_new_nvshmem: |setup| {

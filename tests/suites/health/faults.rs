@@ -173,6 +173,12 @@ faults! {
         node.port("mlx5_1", "pkeys/0", "0x7fff");
         node.port("mlx5_1", "pkeys/1", "0x8123");
     } => ["rdma-pkey-slot c mlx5_1: slot 1"];
+    another_partition_in_slot_0 on Vm: |node| {
+        node.port("mlx5_1", "pkeys/0", "0x8456");
+        node.port("mlx5_1", "pkeys/1", "0x8123");
+    } => ["rdma-pkey-slot c mlx5_1: slot 1"];
+    no_link_counters on Vm: |node| node.port("mlx5_1", "counters/link_downed", "N/A (no PMA)")
+        => ["rdma-counters-unread c: mlx5_1"];
     healthy_roce on BareMetal: |node| roce(node) => [];
     roce_with_no_address on BareMetal: |node| {
         roce(node);

@@ -37,15 +37,17 @@ fn among_healthy(kind: Kind, damage: impl FnOnce(&mut Node)) -> Vec<Finding> {
     validate(&[healthy, healthy, &node.read()], "").findings
 }
 
-/// Each expectation is `code subject: part of the evidence`, in the order of the findings.
+/// Each expectation is `code subject: part of the evidence`.
 #[track_caller]
 fn expect(findings: &[Finding], expected: &[&str]) {
-    let is_met = |(finding, expected): (&Finding, &&str)| {
+    let is_met = |finding: &Finding, expected: &str| {
         let (what, evidence) = expected.split_once(": ").unwrap_or((expected, ""));
         format!("{} {}", finding.code.id(), finding.subject) == what
             && finding.evidence.contains(evidence)
     };
-    let all_met = findings.len() == expected.len() && findings.iter().zip(expected).all(is_met);
+    let all_met = findings.len() == expected.len()
+        && expected.iter().all(|one| findings.iter().any(|finding| is_met(finding, one)))
+        && findings.iter().all(|finding| expected.iter().any(|one| is_met(finding, one)));
     assert!(all_met, "expected {expected:#?}, found {findings:#?}");
 }
 

@@ -19,8 +19,8 @@ use sideway::ibverbs::{
 };
 
 use super::{
-    Connect, CounterChange, Endpoint, Memory, OpenPort, ReadCounters, ReadMtus, Remote, Route,
-    Shape, address,
+    Changes, Connect, Endpoint, Memory, OpenPort, ReadCounters, ReadMtus, Remote, Route, Shape,
+    address,
 };
 use crate::bench::{
     State, affinity,
@@ -114,7 +114,7 @@ impl Connect {
 }
 
 impl ReadCounters {
-    pub fn run(self, state: &mut State) -> Outcome<Vec<CounterChange>> {
+    pub fn run(self, state: &mut State) -> Outcome<Changes> {
         let end = opened(&mut state.end, "a port")?;
         Ok(counters::changes(&end.counters_before, &counters::read(&end.folder)))
     }

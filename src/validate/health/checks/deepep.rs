@@ -16,7 +16,7 @@ pub fn check(host: &Host, found: &mut Vec<Finding>) {
     if !host.has_deepep() {
         return not_built(host, software, checkout, found);
     }
-    if host.has_adapters() {
+    if host.deepep_uses_adapters() {
         found.extend(between_nodes(host.name, software));
     }
     let script = checkout.tests.get("test_internode.py");

@@ -14,27 +14,17 @@ pub fn check(hosts: &[Host], found: &mut Vec<Finding>) {
     let mut nodes = Vec::new();
     for host in hosts {
         let profile = host.profile();
-        let counted = count_gpus(host.name, host.facts.gpus.len(), profile, most_gpus);
-        found.extend(counted.or_else(|| odd_gpu_count(host)));
+        found.extend(count_gpus(host.name, host.facts.gpus.len(), profile, most_gpus));
         found.extend(driverless_adapters(host));
         nodes.push(Node { name: host.name, facts: host.facts, profile });
     }
     let findings = Fabric::survey(&nodes, &first.settings.suites.rdma).findings;
     found.extend(findings.into_iter().filter(|finding| match finding.code {
-        // Only a test is affected by the guess, and a lone host needs no fabric.
-        Code::RDMA_RAILS_GUESSED => false,
+        // The choice of ports affects only a test, and a lone host needs no fabric.
+        Code::RDMA_RAILS_GUESSED | Code::RDMA_PORT_SKIPPED => false,
         Code::NO_RDMA_PORT => hosts.len() > 1,
         _ => true,
     }));
-}
-
-/// With no count to expect and no fleet to compare with, seven GPUs would pass.
-fn odd_gpu_count(host: &Host) -> Option<Finding> {
-    let (profile, count) = (host.profile()?, host.facts.gpus.len());
-    (profile.nvlinks.is_some() && profile.gpus.is_none() && !count.is_power_of_two()).then(|| {
-        let evidence = format!("{count} GPUs on the PCI bus; this model comes in 1, 2, 4 or 8");
-        host.finding(Code::GPU_MISSING, evidence)
-    })
 }
 
 fn driverless_adapters(host: &Host) -> Option<Finding> {

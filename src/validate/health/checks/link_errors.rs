@@ -1,7 +1,7 @@
 //! Links that flap, are dirty, or lose packets. A counter that rises now is judged as in the `rdma`
 //! suite; its history alone is a warning, as nothing says when it was cleared.
 
-use crate::validate::{Code, Finding, Subject, health::Host, rdma::judge::judge_counter};
+use crate::validate::{Code, Finding, Subject, health::Host, rdma::counters::judge_counter};
 
 const HOUR: f64 = 3600.0;
 /// Two losses of the link within this time are a failure in Azure's node health checks.
@@ -24,6 +24,11 @@ const SYMBOL_ERRORS_AN_HOUR: f64 = 120.0;
 pub fn check(host: &Host, found: &mut Vec<Finding>) {
     let Ok(machine) = &host.machine else { return };
     let symbol_errors = SYMBOL_ERRORS_AN_HOUR * (machine.uptime_seconds / HOUR).max(1.0);
+    let unread = host.links().filter(|(_, link)| !link.errors.contains_key("link_downed"));
+    let unread = Vec::from_iter(unread.map(|(port, _)| port.name())).join(" ");
+    if !unread.is_empty() {
+        found.push(host.finding(Code::RDMA_COUNTERS_UNREAD, unread));
+    }
     for (port, link) in host.links() {
         for change in &link.changes {
             let subject = Subject::port(host.name, &port.name());

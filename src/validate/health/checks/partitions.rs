@@ -24,6 +24,7 @@ pub fn check(hosts: &[Host], found: &mut Vec<Finding>) {
         *full += usize::from(key & FULL_MEMBER != 0);
     }
     let largest = partitions.iter().max_by_key(|(_, counts)| **counts);
+    let size_of = |key: u16| partitions.get(&(key & !FULL_MEMBER)).map_or(0, |counts| counts.0);
     for (host, (port, link)) in &links {
         let common = largest.map_or(0, |(partition, _)| *partition);
         let (members, full) = largest.map_or((0, 0), |(_, counts)| *counts);
@@ -42,7 +43,7 @@ pub fn check(hosts: &[Host], found: &mut Vec<Finding>) {
                 format!("it is a limited member of {common:#06x}, and so are some of its peers"),
             ),
             Some((slot, key))
-                if usable(link).all(|(slot, _)| slot != 0)
+                if !usable(link).any(|(slot, key)| slot == 0 && size_of(key) == members)
                     && host.variable("NCCL_IB_PKEY") != Some(&slot.to_string()) =>
             {
                 (Code::RDMA_PKEY_SLOT, format!("its key {key:#06x} is in slot {slot}"))
