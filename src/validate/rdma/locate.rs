@@ -294,7 +294,8 @@ impl Locator {
 
         // As fast as the rest of the rail, and yet under the floor or behind the other rails.
         let (fleet, _) = self.typical(self.rails.iter().flatten());
-        let behind = self.typical(ports).0 < fleet * (1.0 - self.tolerance);
+        let (own, paths) = self.typical(ports);
+        let behind = paths >= PATHS_FOR_A_REFERENCE && own < fleet * (1.0 - self.tolerance);
         let mut rail_wide: Vec<_> = passed
             .into_iter()
             .filter(|&t| behind && self.on_one_rail(t) || self.trials[t].score < 1.0)
