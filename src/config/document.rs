@@ -84,6 +84,20 @@ impl Span {
         }
     }
 
+    /// Why a line that looks right does not parse.
+    pub fn unseen_cause(&self) -> Option<&'static str> {
+        match self.location().text {
+            line if line.contains('\u{a0}') => {
+                Some("the line has a no-break space, as text from a web page may; retype it")
+            }
+            line if line.contains('\r') => {
+                Some("the lines end in CR alone; save the file with LF or CRLF")
+            }
+            line if line.starts_with("```") => Some("remove the Markdown fences around it"),
+            _ => None,
+        }
+    }
+
     pub fn error(&self, message: impl std::fmt::Display) -> Error {
         Error::new(message).at(self.location())
     }
@@ -125,10 +139,12 @@ impl Node {
     pub(super) fn parse(source: &Arc<Source>) -> Result<Self> {
         let table = DeTable::parse(&source.text).map_err(|error| {
             let span = Span { source: source.clone(), offset: error.span().map_or(0, |span| span.start) };
-            span.error(format!("this is not valid TOML: {}", error.message())).hint(match error.message().contains("duplicate") {
+            let usual = match error.message().contains("duplicate") {
                 true => "each host, task and key can be given only once",
                 false => "text needs straight quotes, and a name with brackets or dots does too, as in [hosts.\"gpu[1-8]\"]",
-            })
+            };
+            let hint = span.unseen_cause().unwrap_or(usual);
+            span.error(format!("this is not valid TOML: {}", error.message())).hint(hint)
         })?;
         Self::convert(Spanned::new(0..0, DeValue::Table(table.into_inner())), source)
     }

@@ -98,6 +98,10 @@ impl Playbooks {
             if !self.loaded.insert(identity.clone()) {
                 continue;
             }
+            if source.text.trim().is_empty() {
+                let error = named_at.error(format!("{name} is empty"));
+                return Err(error.hint("restore it, or take it off this list"));
+            }
             let root = Node::parse(&source)?;
             root.only_keys(&["include", "validate", "vars", "tasks"])?;
             self.include(&root.names("include")?, &[includers, &[identity]].concat())?;

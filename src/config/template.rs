@@ -182,11 +182,12 @@ fn located(error: &minijinja::Error, span: &Span) -> Error {
     let message = error
         .detail()
         .map_or(error.kind().to_string(), |detail| format!("{}: {detail}", error.kind()));
-    let located =
-        span.lines_on(error.line().unwrap_or(1) - 1).error(format!("template: {message}"));
+    let line = span.lines_on(error.line().unwrap_or(1) - 1);
+    let located = line.error(format!("template: {message}"));
     match error.kind() {
-        ErrorKind::SyntaxError => located
-            .hint("to keep `{{`, `{%` or `{#` as text, put it between {% raw %} and {% endraw %}"),
+        ErrorKind::SyntaxError => located.hint(line.unseen_cause().unwrap_or(
+            "to keep `{{`, `{%` or `{#` as text, put it between {% raw %} and {% endraw %}",
+        )),
         ErrorKind::OutOfFuel => {
             located.hint(format!("a template may take {MAX_INSTRUCTIONS} steps"))
         }

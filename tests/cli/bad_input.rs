@@ -42,6 +42,11 @@ fn a_bad_playbook_is_refused_at_its_line() {
             "[tasks.a]\nssh_mesh = {}\n[tasks.b]\nafter = 'a'\nreboot = {}".into(),
             &["depends on the cross-host task `a`"],
         ),
+        ("\n".into(), &["p.toml is empty"]),
+        (task("a", "after\u{a0}= []"), &["p.toml:2:", "no-break space"]),
+        (task("a", "file.content = '{{\u{a0}host.name }}'"), &["no-break space"]),
+        (task("a", "").replace('\n', "\r"), &["CR alone"]),
+        (format!("```toml\n{}```", task("a", "")), &["Markdown fences"]),
         ("include = 'p.toml'".into(), &["includes itself"]),
         ("include = 'deepepp'".into(), &["did you mean `deepep`?"]),
     ] {

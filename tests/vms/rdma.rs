@@ -28,7 +28,7 @@ fn a_throttled_link_and_a_dead_one_are_pinned_on_their_ports() {
     lab.host(2).sh("tc qdisc add dev ens4 root netem rate 500kbit");
     lab.host(3).sh("nft 'add table ip cut; add chain ip cut in { type filter hook input priority 0; }; add rule ip cut in iif ens3 udp dport 4791 drop'");
     let run = lab.fabprov(&["validate", "--suite", "rdma", "--json"]).expect_code(1);
-    assert_eq!(failures(&run), ["rdma-port-dead node3 rxe0", "rdma-port-slow node2 rxe1"], "{run}");
+    assert_eq!(failures(&run), ["rdma-port-slow node2 rxe1", "rdma-port-dead node3 rxe0"], "{run}");
     lab.on_each_host(|host| host.wait_until("! pgrep -f 'agent-.* benc[h]'"));
 
     services_are_started_and_restarted(&lab);

@@ -54,7 +54,7 @@ macro_rules! topics {
     };
 }
 
-topics!(common health gpu rdma nccl deepep logs schedulers baseline);
+topics!(common health gpu rdma schedulers nccl deepep logs baseline);
 
 impl Code {
     pub fn all() -> impl Iterator<Item = Self> {

@@ -24,6 +24,9 @@ fn expect(fabprov: Child, code: i32, findings: &[&str]) -> Value {
     let mut found: Vec<_> = json["findings"].as_array().into_iter().flatten().map(name).collect();
     // The slow runs among these fall under the baseline that the first one sets.
     found.retain(|name| name != "regression");
+    found.sort();
+    let mut findings = findings.to_vec();
+    findings.sort();
     assert!(output.status.code() == Some(code) && found == findings, "{found:?}\n{text}");
     json
 }
