@@ -18,6 +18,8 @@ from lab import CONTROLLER, Lab, lab
 
 FABPROV, PEERS = sys.argv[1], Path(sys.argv[2])
 SSH = f"-i {CONTROLLER}/lab_key -o UserKnownHostsFile={CONTROLLER}/known_hosts -o BatchMode=yes"
+# What every tool has to run on a fresh host.
+APT_ALONE = "apt-get update && DEBIAN_FRONTEND=noninteractive apt-get install -y lab-hello"
 Endpoints = list[tuple[str, int]]
 
 
@@ -34,8 +36,9 @@ def prepare(hosts: Lab, endpoints: Endpoints, twenties: int = 1) -> None:
             for number, (address, port) in enumerate(endpoints, 1)
         ),
     )
-    logins = "".join(f'ssh {SSH} -p {port} cloud@{address} sudo true & all="$all $!"\n' for address, port in endpoints)
-    write("floor.sh", logins + "for id in $all; do wait $id || exit; done\n")
+    for script, command in ("floor.sh", "true"), ("apt.sh", f"\"sh -c '{APT_ALONE}'\""):
+        logins = (f'ssh {SSH} -p {port} cloud@{address} sudo {command} & all="$all $!"\n' for address, port in endpoints)
+        write(script, "".join(logins) + "for id in $all; do wait $id || exit; done\n")
     write("deploy.py", fleet_tasks.for_pyinfra())
     data = {"ssh_user": "cloud", "ssh_key": "lab_key", "ssh_known_hosts_file": "known_hosts"}
     write("hosts.py", f"hosts = {[(address, data) for address in hosts.addresses]}")
@@ -91,14 +94,18 @@ def direct(hosts: Lab) -> Endpoints:
 
 
 def first_applies() -> None:
-    times = []
-    tools: list[Callable[[Lab], object]] = [pyinfra, partial(apply, expected=r"\d+ changed, \d+ unchanged")]
-    for tool in tools:
+    def on_fresh_hosts(tool: Callable[[Lab], object]) -> float:
         with lab("hosts", 16) as hosts:
             prepare(hosts, direct(hosts))
-            times.append(seconds(partial(tool, hosts)))
-    row("first run, 16 hosts: pyinfra", times[0])
-    row("first run, 16 hosts: fabprov", times[1], f"{times[0] / times[1]:.1f}x faster")
+            return seconds(partial(tool, hosts))
+
+    ours = partial(apply, expected=r"\d+ changed, \d+ unchanged")
+    tools: list[Callable[[Lab], object]] = [pyinfra, ours, lambda hosts: hosts.run("run", "sh", "apt.sh")]
+    rounds = [[on_fresh_hosts(tool) for tool in tools] for _ in range(3)]
+    theirs, own, bare = map(statistics.median, zip(*rounds, strict=True))
+    row("first run, 16 hosts: pyinfra", theirs)
+    row("first run, 16 hosts: fabprov", own, f"{theirs / own:.1f}x faster")
+    row("first run, 16 hosts: ssh and apt alone", bare, f"{theirs / bare:.1f}x faster")
 
 
 def no_change(with_ansible: bool) -> None:

@@ -65,7 +65,7 @@ impl Snapshot {
         for port in &facts.ports {
             add(Section::Port, &port.name(), &port.to_string());
         }
-        for package in dpkg::packages().unwrap_or_default() {
+        for package in dpkg::packages().unwrap_or_default().iter() {
             add(
                 Section::Package,
                 &package.name,

@@ -89,7 +89,7 @@ impl Request {
 }
 
 pub struct State {
-    packages: Vec<Package>,
+    packages: dpkg::Packages,
     interrupted: bool,
     /// The requested names that are only other packages' `Provides`.
     virtual_names: Vec<String>,

@@ -2,8 +2,10 @@
 
 use std::fs::File;
 use std::path::Path;
+use std::sync::Arc;
 
 use nix::fcntl::{FcntlArg, fcntl};
+use parking_lot::Mutex;
 
 use super::{files, read_value};
 use crate::error::{Error, Result};
@@ -34,15 +36,25 @@ pub enum State {
     Installed,
 }
 
+pub type Packages = Arc<[Package]>;
+
 /// Every package that is at least partly installed.
-pub fn packages() -> Result<Vec<Package>> {
+pub fn packages() -> Result<Packages> {
+    // Every apt task asks, and comparing the text costs far less than parsing it.
+    static LAST: Mutex<Option<(Vec<u8>, Packages)>> = Mutex::new(None);
+    let mut last = LAST.lock();
     let status = files::read(Path::new("/var/lib/dpkg/status"))?.ok_or_else(|| {
         Error::new("this host has no dpkg database").hint("`apt` tasks need Debian or Ubuntu")
     })?;
-    Ok(parse(&String::from_utf8_lossy(&status)))
+    last.take_if(|(text, _)| *text != status);
+    let (_, packages) = last.get_or_insert_with(|| {
+        let packages = parse(&String::from_utf8_lossy(&status));
+        (status, packages)
+    });
+    Ok(packages.clone())
 }
 
-pub fn parse(status: &str) -> Vec<Package> {
+pub fn parse(status: &str) -> Packages {
     status
         .split("\n\n")
         .map(parse_package)
