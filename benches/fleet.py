@@ -30,14 +30,18 @@ def prepare(hosts: Lab, endpoints: Endpoints, twenties: int = 1) -> None:
     write("tasks.toml", fleet_tasks.for_fabprov(twenties))
     write(
         "inventory.toml",
-        "playbooks = 'tasks.toml'\nssh = { user = 'cloud', identity_file = 'lab_key', known_hosts = 'known_hosts' }\n"
+        "playbooks = 'tasks.toml'\nssh.user = 'cloud'\nssh.identity_file = 'lab_key'\nssh.known_hosts = 'known_hosts'\n"
+        # The hosts share this machine's CPUs, so a login may wait long while the others run apt.
+        + "ssh.connect_timeout = '3m'\n"
         + "".join(
             f"hosts.node{number} = {{ address = '{address}', port = {port} }}\n"
             for number, (address, port) in enumerate(endpoints, 1)
         ),
     )
     for script, command in ("floor.sh", "true"), ("apt.sh", f"\"sh -c '{APT_ALONE}'\""):
-        logins = (f'ssh {SSH} -p {port} cloud@{address} sudo {command} & all="$all $!"\n' for address, port in endpoints)
+        logins = (
+            f'ssh {SSH} -p {port} cloud@{address} sudo {command} & all="$all $!"\n' for address, port in endpoints
+        )
         write(script, "".join(logins) + "for id in $all; do wait $id || exit; done\n")
     write("deploy.py", fleet_tasks.for_pyinfra())
     data = {"ssh_user": "cloud", "ssh_key": "lab_key", "ssh_known_hosts_file": "known_hosts"}
@@ -112,9 +116,9 @@ def no_change(with_ansible: bool) -> None:
     with lab("hosts", 16) as hosts:
         prepare(hosts, direct(hosts), 10)
         apply(hosts, ".*")
-        many = drift(hosts, "no change, 16 hosts, 200 tasks", 5)
+        many = drift(hosts, "no change, 16 hosts, 200 tasks", 11)
         prepare(hosts, direct(hosts))
-        few = drift(hosts, "no change, 16 hosts", 5)
+        few = drift(hosts, "no change, 16 hosts", 11)
         print(f"200 tasks take {many / few:.2f}x the time of 20")
 
         relay = hosts.start("run", sys.executable, str(Path(__file__).resolve().with_name("delay.py")), "16")
@@ -123,7 +127,7 @@ def no_change(with_ansible: bool) -> None:
         far = [("127.0.0.1", 2200 + number) for number in range(1, 17)]
         prepare(hosts, far)
         apply(hosts, ".*")
-        drift(hosts, "no change, 16 hosts, 50 ms away", 5)
+        drift(hosts, "no change, 16 hosts, 50 ms away", 11)
         # With one host the CPU is idle, so the time is all round trips.
         for twenties in 1, 10:
             prepare(hosts, far[:1], twenties)

@@ -52,7 +52,7 @@ def torch_on_one_gpu(copy_bytes: int) -> Figures:
     device = source[: GIB // 8]
     host = torch.empty(device.shape, pin_memory=True)
     for metric, to, origin in ("device_to_host", host, device), ("host_to_device", device, host):
-        copy_time = seconds(partial(to.copy_, origin, non_blocking=True), 15)
+        copy_time = min(seconds(partial(to.copy_, origin, non_blocking=True), 15) for _ in range(5))
         figures[metric] = device.nbytes / copy_time / 1e9
 
     a, b, c, first = (torch.empty(8192, 8192, device="cuda").uniform_(-1, 1).bfloat16() for _ in range(4))

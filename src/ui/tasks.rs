@@ -1,10 +1,12 @@
 //! A plan, and the outcome of an apply, as text.
 
+use std::collections::BTreeMap;
 use std::fmt::Write;
 
 use console::style;
 
 use super::text::{self, by_hosts, count, heading, host_list, indent, printable};
+use crate::error::{Details, Error};
 use crate::resources::Change;
 use crate::runs::{HostReport, Outcome, Status, TaskReport};
 
@@ -84,15 +86,26 @@ fn minor_lines(tasks: &[&TaskReport]) -> String {
     printable(&lines.collect::<String>())
 }
 
-fn sections(hosts: &[HostReport], planning: bool) -> String {
-    let mut text = String::new();
-    let errors = hosts.iter().filter_map(|host| Some((host.name.as_str(), host.error.as_ref()?)));
-    for (names, errors) in by_hosts(errors) {
-        text += &heading(&names);
-        errors.iter().for_each(|error| {
-            text += &indent(&format!("{} {}", style("FAILED").red().bold(), text::error(error)), 2)
-        });
+/// Errors that differ only in their numbers, as addresses do, are told once.
+fn unreached(hosts: &[HostReport]) -> String {
+    let mut groups = BTreeMap::<_, Vec<(&str, &Error)>>::new();
+    for (name, error) in hosts.iter().filter_map(|host| Some((&host.name, host.error.as_ref()?))) {
+        let Details { message, hint, output, .. } = error.details();
+        let gist = message.replace(|c: char| c.is_ascii_digit(), "");
+        groups.entry((gist, hint, output)).or_default().push((name, error));
     }
+    let describe = |group: Vec<(&str, &Error)>| {
+        let (names, (first, error)) = (Vec::from_iter(group.iter().map(|it| it.0)), group[0]);
+        let differ = group.iter().any(|(_, other)| *other != error);
+        let example = if differ { format!("as on {}: ", printable(first)) } else { String::new() };
+        let failed = style("FAILED").red().bold();
+        heading(&names) + &indent(&format!("{failed} {example}{}", text::error(error)), 2)
+    };
+    groups.into_values().map(describe).collect()
+}
+
+fn sections(hosts: &[HostReport], planning: bool) -> String {
+    let mut text = unreached(hosts);
     // In an apply, each change was told as it was made.
     let is_told = |task: &&TaskReport| match task.outcome.status {
         Status::Ok | Status::Skipped | Status::Changed => !task.outcome.notes.is_empty(),
@@ -184,4 +197,22 @@ pub fn summary(hosts: &[HostReport]) -> String {
     format!("Applied to {}: {}\n", count(hosts.len(), "host"), tally(hosts, &words))
         + &reboots(hosts, Status::Changed, "Rebooted:")
         + &reboots(&owing, Status::Held, "Reboot still owed:")
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn hosts_that_failed_alike_share_a_section() {
+        let host = |number: usize| {
+            let why = if number == 40 { "refused" } else { "timed out" };
+            let error = Some(Error::new(format!("192.0.2.{number}: {why}")));
+            HostReport { name: format!("n{number}"), error, ..HostReport::default() }
+        };
+        assert_eq!(
+            console::strip_ansi_codes(&unreached(&Vec::from_iter((1..=40).map(host)))),
+            "n40\n  FAILED 192.0.2.40: refused\nn[1-39] (39 hosts)\n  FAILED as on n1: 192.0.2.1: timed out\n"
+        );
+    }
 }

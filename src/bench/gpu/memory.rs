@@ -106,6 +106,15 @@ pub struct HostCopies;
 
 impl HostCopies {
     const BYTES: usize = GIB / 2;
+    /// Other tenants of a host slow its memory for a moment, but a bad link is slow in every round.
+    const ROUNDS: usize = 5;
+
+    fn best_round(gpu: &Gpu, mut copy: impl FnMut() -> Outcome<()>) -> Outcome<Vec<f64>> {
+        let rounds = (0..Self::ROUNDS).map(|_| gpu.time(RUNS, &mut copy));
+        let total = |round: &Vec<f64>| round.iter().sum::<f64>();
+        let rounds = rounds.collect::<Outcome<Vec<_>>>()?.into_iter();
+        Ok(rounds.min_by(|a, b| total(a).total_cmp(&total(b))).unwrap_or_default())
+    }
 
     pub fn run(self, state: &mut State) -> Outcome<Timings> {
         under_load(state, |gpu| {
@@ -115,7 +124,7 @@ impl HostCopies {
             let (device, pattern) = (device.all(), Pattern::random());
 
             gpu.fill(device, pattern)?;
-            let downloads = gpu.time(RUNS, || host.queue_download(gpu, device))?;
+            let downloads = Self::best_round(gpu, || host.queue_download(gpu, device))?;
             let faults = pattern.verify(host.contents()?);
             let download = timing(Metric::DeviceToHost, sizes, downloads, faults)?;
 
@@ -123,7 +132,7 @@ impl HostCopies {
                 pattern.fill(host.contents()?);
             }
             gpu.fill(device, pattern.inverted())?;
-            let uploads = gpu.time(RUNS, || host.queue_upload(gpu, device))?;
+            let uploads = Self::best_round(gpu, || host.queue_upload(gpu, device))?;
             gpu.verify(device, pattern)?;
             Ok(vec![timing(Metric::HostToDevice, sizes, uploads, gpu.take_faults()?)?, download])
         })
