@@ -7,7 +7,7 @@ use clap::Args;
 
 use super::recording::Recording;
 use super::suites::SuiteOptions;
-use super::{Exit, Hosts, plan, print, prompt::ask_operator, require_hosts, tell};
+use super::{Exit, Hosts, plan, print_prose, prompt::ask_operator, require_hosts, tell};
 use crate::engine::{Fleet, Permissions};
 use crate::error::Result;
 use crate::runs::{Command, HostReport, Status, Store};
@@ -49,7 +49,7 @@ async fn ask(planned: &[HostReport], json: bool) -> Option<BTreeSet<(String, Str
     if json {
         tell(&text)
     } else {
-        print(&text)
+        print_prose(&text)
     }
     if plan::has_changes(planned) {
         tell("\nApply this? [y/N] ");

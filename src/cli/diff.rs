@@ -4,7 +4,7 @@ use std::path::Path;
 
 use clap::Args;
 
-use super::{Exit, Stored, print, print_json};
+use super::{Exit, Stored, print_json, print_prose};
 use crate::error::{Error, Result};
 use crate::profiles::Catalog;
 use crate::runs::{BaselineSettings, Comparison, Run};
@@ -85,7 +85,7 @@ impl Diff {
         };
         match json {
             true => print_json(&comparison, exit),
-            false => print(&format!(
+            false => print_prose(&format!(
                 "{}\n{}",
                 ui::text::printable(&title),
                 ui::comparison::render(&comparison)

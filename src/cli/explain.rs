@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 use clap::Args;
 use serde::Serialize;
 
-use super::{Exit, print, print_json};
+use super::{Exit, print_json, print_prose};
 use crate::error::Result;
 use crate::profiles::Catalog;
 use crate::ui;
@@ -52,9 +52,9 @@ impl Explain {
             print_json(Explanation { tests: reader.kinds(), summary, validation }, exit);
         } else {
             if !summary.is_empty() {
-                print(&(summary.join("\n") + "\n\n"));
+                print_prose(&(summary.join("\n") + "\n\n"));
             }
-            print(&ui::findings::render(&validation));
+            print_prose(&ui::findings::render(&validation));
         }
         Ok(exit)
     }

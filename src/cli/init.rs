@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 use clap::Args;
 use serde::Serialize;
 
-use super::{Exit, print, print_json, tell};
+use super::{Exit, print_json, print_prose, tell};
 use crate::config::import::Draft;
 use crate::error::{Error, Result};
 use crate::system::files::IoContext;
@@ -56,7 +56,7 @@ impl Init {
             return Ok(Exit::Done);
         }
         written.left_out.iter().for_each(|what| tell(&format!("left out: {}\n", printable(what))));
-        print(&match written.hosts {
+        print_prose(&match written.hosts {
             0 => format!("Wrote {INVENTORY}. Put your hosts in it, then run `fabprov plan`.\n"),
             hosts => {
                 format!("Wrote {INVENTORY} with {}. Next: `fabprov plan`.\n", count(hosts, "host"))

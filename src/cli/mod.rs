@@ -171,8 +171,15 @@ fn print(text: &str) {
     let _ = ui::progress::paused(|| std::io::stdout().write_all(text.as_bytes()));
 }
 
+/// For a result that is read by people, not by programs.
+fn print_prose(text: &str) {
+    // Masked first, as a secret that is split over two lines would not be found.
+    print(&ui::wrap::fit(&crate::secrets::mask(text), &console::Term::stdout()));
+}
+
 /// For what the operator should see although it is no result.
 fn tell(text: &str) {
+    let text = ui::wrap::fit(&crate::secrets::mask(text), &console::Term::stderr());
     let _ = ui::progress::paused(|| std::io::stderr().write_all(text.as_bytes()));
 }
 

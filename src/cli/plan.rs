@@ -4,7 +4,7 @@ use clap::Args;
 use serde::Serialize;
 
 use super::suites::SuiteOptions;
-use super::{Exit, Hosts, print, print_json, prompt::ask_operator, require_hosts};
+use super::{Exit, Hosts, print_json, print_prose, prompt::ask_operator, require_hosts};
 use crate::engine::Fleet;
 use crate::error::Result;
 use crate::runs::{HostReport, Status};
@@ -52,7 +52,7 @@ impl Plan {
         if json {
             print_as_json(&hosts, exit)
         } else {
-            print(&ui::tasks::plan(&hosts))
+            print_prose(&ui::tasks::plan(&hosts))
         }
         Ok(exit)
     }

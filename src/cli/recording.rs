@@ -2,7 +2,7 @@
 
 use serde::Serialize;
 
-use super::{Exit, print, print_json, tell};
+use super::{Exit, print_json, print_prose, tell};
 use crate::error::{Error, Result};
 use crate::interrupt;
 use crate::runs::{
@@ -118,7 +118,7 @@ impl Recording {
             );
         }
         sections.push(end);
-        print(&sections.join("\n"));
+        print_prose(&sections.join("\n"));
     }
 
     fn print_json(&self, exit: Exit) {

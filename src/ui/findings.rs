@@ -4,6 +4,7 @@ use std::{collections::BTreeMap, fmt::Write};
 
 use console::style;
 
+use super::text::host_list;
 use crate::{
     bench::{
         gpu::Telemetry,
@@ -146,6 +147,12 @@ fn evidence_lines(findings: &[&Finding]) -> Vec<String> {
 }
 
 fn list(subjects: &[&Subject]) -> String {
+    let is_host = |subject: &&Subject| matches!(subject, Subject::Host { .. });
+    if subjects.iter().all(is_host) {
+        let mut names = Vec::from_iter(subjects.iter().filter_map(|subject| subject.host_name()));
+        names.sort_by_key(|name| (name.len(), *name));
+        return host_list(&names);
+    }
     let names: Vec<_> = subjects.iter().take(SUBJECTS_SHOWN).map(ToString::to_string).collect();
     match subjects.len() - names.len() {
         0 => names.join(", "),

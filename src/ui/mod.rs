@@ -6,3 +6,4 @@ pub mod progress;
 pub mod report;
 pub mod tasks;
 pub mod text;
+pub mod wrap;
