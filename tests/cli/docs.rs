@@ -17,7 +17,7 @@ fn pages() -> Vec<(PathBuf, String)> {
 fn load(example: &str) {
     let table: toml::Table = toml::from_str(example).unwrap();
     let has = |keys: &[&str]| keys.iter().any(|key| table.contains_key(*key));
-    let folder = Folder::with(&[(".ssh/id_ed25519", ""), ("motd.j2", ""), ("site.toml", "")]);
+    let folder = Folder::with(&[(".ssh/id_ed25519", ""), ("motd.j2", ""), ("site.toml", "[vars]")]);
     let mut inventory = toml::Table::new();
     if has(&["tasks", "include"]) {
         folder.write("example.toml", example);
