@@ -31,8 +31,6 @@ def prepare(hosts: Lab, endpoints: Endpoints, twenties: int = 1) -> None:
     write(
         "inventory.toml",
         "playbooks = 'tasks.toml'\nssh.user = 'cloud'\nssh.identity_file = 'lab_key'\nssh.known_hosts = 'known_hosts'\n"
-        # The hosts share this machine's CPUs, so a login may wait long while the others run apt.
-        + "ssh.connect_timeout = '3m'\n"
         + "".join(
             f"hosts.node{number} = {{ address = '{address}', port = {port} }}\n"
             for number, (address, port) in enumerate(endpoints, 1)
@@ -150,7 +148,9 @@ def no_change(with_ansible: bool) -> None:
 def large() -> None:
     with lab("hosts", 250) as hosts:
         prepare(hosts, direct(hosts))
-        apply(hosts, ".*")
+        # In slices, as 250 runs of apt at once swamp one machine and the lab's package server.
+        for first in range(1, 251, 25):
+            hosts.run("run", FABPROV, "apply", f"--limit=node[{first}-{first + 24}]")
         drift(hosts, "no change, 250 hosts", 3)
         for count in 16, 125, 250:
             limit = f"--limit=node[1-{count}]"
