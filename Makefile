@@ -2,7 +2,7 @@
 SUDO := $(if $(filter 0,$(shell id -u)),,sudo --preserve-env=FABPROV_LAB_CACHE,FABPROV_LAB_KVM)
 
 BUILD_PACKAGES := build-essential cmake libclang-dev pkg-config
-LAB_PACKAGES := debian-archive-keyring e2fsprogs iproute2 mmdebstrap openssh-client qemu-system-x86 util-linux
+LAB_PACKAGES := debian-archive-keyring e2fsprogs iproute2 mmdebstrap mount openssh-client qemu-system-x86 util-linux
 LINT_PACKAGES := python3-venv shellcheck
 
 # $(call install,PACKAGES) leaves apt alone when all of them are there.
