@@ -167,6 +167,9 @@ fn read(nvml: &Nvml, pci: &String, all: &[String]) -> Result<GpuStatus, Absent> 
         fabric: reader.take("fabric state", fabric(&device)).flatten(),
         power_limits: reader.take("power limit", power),
         mig_is_on: reader.take("MIG mode", device.mig_mode()).map(|mode| mode.current != 0),
+        #[cfg(not(target_os = "linux"))]
+        persistence_is_on: None,
+        #[cfg(target_os = "linux")]
         persistence_is_on: reader.take("persistence mode", device.is_in_persistent_mode()),
         processes: processes.iter().flatten().map(|process| process.pid).collect(),
         unread: reader.unread,
