@@ -30,7 +30,7 @@ def prepare(hosts: Lab, endpoints: Endpoints, twenties: int = 1) -> None:
     write("tasks.toml", fleet_tasks.for_fabprov(twenties))
     write(
         "inventory.toml",
-        "playbooks = 'tasks.toml'\nssh.user = 'cloud'\nssh.identity_file = 'lab_key'\nssh.known_hosts = 'known_hosts'\n"
+        "playbooks = 'tasks.toml'\nssh = { user = 'cloud', identity_file = 'lab_key', known_hosts = 'known_hosts' }\n"
         + "".join(
             f"hosts.node{number} = {{ address = '{address}', port = {port} }}\n"
             for number, (address, port) in enumerate(endpoints, 1)

@@ -9,7 +9,7 @@ use super::compare::counterpart;
 use super::{FigureChange, Key, Run, figures};
 use crate::bench::stat::Stat;
 use crate::facts::Section;
-use crate::validate::{Code, Finding, Severity, Subject, Tolerance, Validation};
+use crate::validate::{Code, Finding, Measurement, Severity, Subject, Tolerance};
 
 const CHANGES_NAMED: usize = 6;
 
@@ -65,7 +65,7 @@ impl Baseline {
     ) -> Vec<Finding> {
         let Some(validation) = &run.validation else { return Vec::new() };
         let (now, mut runs) = (figures(validation), BTreeMap::new());
-        let lost = self.lost_parts(validation).into_iter().map(|part| {
+        let lost = self.lost_parts(&now, &validation.findings).into_iter().map(|part| {
             Finding::new(Code::PART_LOST, part, "it is in the baseline, and was not found to test")
         });
         let mut findings: Vec<_> = lost.collect();
@@ -90,12 +90,15 @@ impl Baseline {
 
     /// GPUs and ports that have no figure, although their suite measured their host and found no
     /// fault there. When every host has lost one, nothing else tells.
-    fn lost_parts(&self, validation: &Validation) -> BTreeSet<Subject> {
-        let now = figures(validation);
+    fn lost_parts(
+        &self,
+        now: &BTreeMap<Key, &Measurement>,
+        findings: &[Finding],
+    ) -> BTreeSet<Subject> {
         let present: BTreeSet<_> = now.keys().map(|key| &key.subject).collect();
         let measured: BTreeSet<_> =
             now.keys().filter_map(|key| Some((key.subject.host_name()?, key.metric))).collect();
-        let faults = validation.findings.iter().filter(|it| it.severity != Severity::Warning);
+        let faults = findings.iter().filter(|it| it.severity != Severity::Warning);
         let faulty: BTreeSet<_> = faults.filter_map(|it| hosts_of(&it.subject)).flatten().collect();
         let is_lost = |key: &&Key| match &key.subject {
             Subject::Gpu { host, .. } | Subject::Port { host, .. } => {
@@ -121,14 +124,15 @@ impl Baseline {
             return false;
         };
         let failed: BTreeSet<_> = failed.into_iter().flatten().collect();
+        let now = figures(validation);
         if replace {
-            let lost = self.lost_parts(validation);
+            let lost = self.lost_parts(&now, &validation.findings);
             self.entries.retain(|entry| !lost.contains(&entry.key.subject));
         }
         let mut entries: BTreeMap<_, _> =
             self.entries.drain(..).map(|entry| (entry.key.clone(), entry)).collect();
         let mut learnt = false;
-        for (key, measurement) in figures(validation) {
+        for (key, measurement) in now {
             let passed = hosts_of(&measurement.subject)
                 .map_or(failed.is_empty(), |hosts| hosts.is_disjoint(&failed));
             if passed && (replace || !entries.contains_key(&key)) {

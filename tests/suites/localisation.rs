@@ -242,7 +242,7 @@ fn a_fast_link_that_flapped_fails_and_one_without_gpudirect_is_incomplete() {
         |_, _| 1.0,
         |path| {
             let changed = vec![CounterChange { name: "link_downed".into(), rise: Some(1) }];
-            path.counters[1] = Some(Changes { changed, link_unread: false });
+            path.counters[1] = Changes { changed, link_unread: false };
         },
     );
     assert_eq!(flapped.findings(), ["rdma-link-errors node1 mlx5_0"]);
@@ -259,7 +259,7 @@ fn a_fast_link_that_flapped_fails_and_one_without_gpudirect_is_incomplete() {
 
 #[test]
 fn counters_that_cannot_be_read_are_one_warning() {
-    let unread = Some(Changes { link_unread: true, ..Changes::default() });
+    let unread = Changes { link_unread: true, ..Changes::default() };
     let outcome =
         Fleet::new(4, 2).test_with(15, |_, _| 1.0, |path| path.counters.fill(unread.clone()));
     assert_eq!(outcome.findings(), ["rdma-counters-unread all hosts"]);

@@ -14,7 +14,10 @@ use crate::{
         ports::{Port, State},
     },
     profiles::Profile,
-    validate::{Code, Finding, Settings, Subject, rdma::fabric::port_names},
+    validate::{
+        Code, Finding, Settings, Subject,
+        rdma::fabric::{named, port_names},
+    },
 };
 
 pub struct Host<'a> {
@@ -45,9 +48,7 @@ impl Host<'_> {
 
     /// The ports of the fabric, as against those for storage or management.
     pub(super) fn ports(&self) -> Vec<&Port> {
-        let names = port_names(self.facts, &self.settings.suites.rdma);
-        let is_chosen = |port: &&Port| names.iter().any(|name| port.is_named(name));
-        self.facts.ports.iter().filter(is_chosen).collect()
+        named(self.facts, &port_names(self.facts, &self.settings.suites.rdma))
     }
 
     /// The fabric's ports that are up, with what sysfs says of them.

@@ -11,7 +11,8 @@ pub use host::Host;
 use serde::Deserialize;
 
 use super::{
-    Code, Context, Finding, Severity, Subject, Target, Time, Validation, rdma::fabric::port_names,
+    Code, Context, Finding, Severity, Subject, Target, Time, Validation,
+    rdma::fabric::{named, port_names},
     worker::Worker,
 };
 use crate::{
@@ -70,9 +71,8 @@ async fn examine<'a>(context: &'a Context<'_>, target: &'a Target) -> Host<'a> {
     let (settings, facts) = (context.settings, &target.facts);
     let deadline = settings.suites.health.deadline.0;
     let pci: Vec<_> = facts.gpus.iter().map(|gpu| gpu.pci.clone()).collect();
-    let names = port_names(facts, &settings.suites.rdma);
-    let mut ports = facts.ports.clone();
-    ports.retain(|port| port.state == State::Active && names.iter().any(|n| port.is_named(n)));
+    let ports = named(facts, &port_names(facts, &settings.suites.rdma)).into_iter();
+    let ports: Vec<_> = ports.filter(|port| port.state == State::Active).cloned().collect();
     let port_names: Vec<_> = ports.iter().map(|port| port.name()).collect();
 
     let has_gpus = !pci.is_empty() && facts.nvidia.driver.is_some();

@@ -42,8 +42,9 @@ impl<'a> Fabric<'a> {
     pub fn survey(nodes: &[Node<'a>], settings: &Settings) -> Self {
         let names: Vec<_> = nodes.iter().map(|node| port_names(node.facts, settings)).collect();
         let fullest = names.iter().max_by_key(|names| names.len()).cloned().unwrap_or_default();
-        let chosen = nodes.iter().zip(&names).flat_map(|(node, names)| named(node.facts, names));
-        let active = chosen.filter(|port| port.state == State::Active);
+        let tested = nodes.iter().zip(&names).map(|(node, names)| named(node.facts, names));
+        let tested: Vec<_> = tested.collect();
+        let active = tested.iter().flatten().filter(|port| port.state == State::Active);
         let fastest = active.filter_map(|port| port.rate_gbps).reduce(f64::max);
 
         let mut fabric = Self::default();
@@ -56,10 +57,10 @@ impl<'a> Fabric<'a> {
             for (position, name) in names.iter().enumerate() {
                 let rail =
                     fullest.iter().position(|full| by_name && full == name).unwrap_or(position);
-                fabric.admit(node, names, name, Seat { host, rail }, line_rate);
+                fabric.admit(node, &tested[host], name, Seat { host, rail }, line_rate);
             }
             if settings.ports.is_empty() {
-                fabric.findings.extend(skipped_ports(node, names));
+                fabric.findings.extend(skipped_ports(node, &tested[host]));
             }
         }
         // A lone host's ports can only meet each other, through the switch.
@@ -100,7 +101,7 @@ impl<'a> Fabric<'a> {
     fn admit(
         &mut self,
         node: &Node<'a>,
-        names: &[String],
+        tested: &[&Port],
         name: &str,
         seat: Seat,
         line_rate: Option<f64>,
@@ -117,8 +118,7 @@ impl<'a> Fabric<'a> {
                 Finding::new(Code::RDMA_LINK_RATE, subject, evidence)
             }
             (State::Active, _, Some(line_rate)) => {
-                let tested: Vec<_> = named(node.facts, names).collect();
-                let gpu_of = |port| gpu_of(node.facts, &tested, port);
+                let gpu_of = |port| gpu_of(node.facts, tested, port);
                 let (gpu, profile) = (gpu_of(port), node.profile);
                 let shares_gpu = tested.iter().any(|&other| other != port && gpu_of(other) == gpu);
                 let member = Member { seat, subject, port, gpu, shares_gpu, profile, line_rate };
@@ -158,16 +158,15 @@ pub fn port_names(facts: &Facts, settings: &Settings) -> Vec<String> {
     names
 }
 
-fn named<'a>(facts: &'a Facts, names: &[String]) -> impl Iterator<Item = &'a Port> {
-    facts.ports.iter().filter(|port| names.iter().any(|name| port.is_named(name)))
+pub fn named<'a>(facts: &'a Facts, names: &[String]) -> Vec<&'a Port> {
+    facts.ports.iter().filter(|port| names.iter().any(|name| port.is_named(name))).collect()
 }
 
 /// Ports that are up on the adapters under test, as the second of a two-port card is.
-fn skipped_ports(node: &Node, names: &[String]) -> Option<Finding> {
+fn skipped_ports(node: &Node, tested: &[&Port]) -> Option<Finding> {
     fn slot(port: &Port) -> Option<&str> {
         Some(port.pci.as_deref()?.rsplit_once('.')?.0)
     }
-    let tested: Vec<_> = named(node.facts, names).collect();
     let slots: BTreeSet<_> = tested.iter().filter_map(|port| slot(port)).collect();
     let skipped = node.facts.ports.iter().filter(|port| {
         let is_sibling = slot(port).is_some_and(|slot| slots.contains(slot));

@@ -36,7 +36,7 @@ pub struct PathReadings {
     pub gpu_memory: [Option<Outcome<Option<Registration>>>; 2],
     pub writes: Vec<WriteReading>,
     pub latencies: Vec<(Memory, Latency)>,
-    pub counters: [Option<Changes>; 2],
+    pub counters: [Changes; 2],
 }
 
 #[derive(Clone, Debug)]
@@ -126,7 +126,6 @@ impl<'a> Judge<'a> {
         };
         let better_from_host = self.better_from_host(&path, &worst);
         for (port, changes) in ports.into_iter().zip(path.counters) {
-            let changes = changes.unwrap_or_default();
             self.counters.add(&self.members[port].subject, changes, score >= 1.0);
         }
         let trial = Trial { ends: path.ends, score };

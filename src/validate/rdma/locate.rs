@@ -227,7 +227,8 @@ impl Locator {
 
     pub fn conclude(&mut self) -> Vec<Fault> {
         self.set_bars();
-        let rails: Vec<_> = (0..self.rails.len()).map(|rail| self.faults_of(rail)).collect();
+        let (usual, _) = self.typical(self.rails.iter().flatten());
+        let rails: Vec<_> = (0..self.rails.len()).map(|rail| self.faults_of(rail, usual)).collect();
         let is_shared = |fault: &Fault| matches!(fault, Fault::Rail { .. } | Fault::Pair { .. });
         let tested = rails.iter().zip(&self.rails).filter(|(_, ports)| ports.len() > 1);
         let shared: Vec<_> =
@@ -257,7 +258,8 @@ impl Locator {
         faults
     }
 
-    fn faults_of(&self, rail: usize) -> Vec<Fault> {
+    /// `fleet` is the typical score over all rails.
+    fn faults_of(&self, rail: usize, fleet: f64) -> Vec<Fault> {
         let ports = &self.rails[rail];
         let trials: BTreeSet<_> = ports.iter().flat_map(|&port| self.links(port)).collect();
         let (passed, failed): (Vec<_>, Vec<_>) = trials.into_iter().partition(|&t| self.passed(t));
@@ -293,7 +295,6 @@ impl Locator {
         }
 
         // As fast as the rest of the rail, and yet under the floor or behind the other rails.
-        let (fleet, _) = self.typical(self.rails.iter().flatten());
         let (own, paths) = self.typical(ports);
         let behind = paths >= PATHS_FOR_A_REFERENCE && own < fleet * (1.0 - self.tolerance);
         let mut rail_wide: Vec<_> = passed

@@ -139,7 +139,8 @@ impl<'a> Path<'a> {
         if self.readings.unusable == [None, None] {
             let read = |side: usize| self.workers[side].run(ReadCounters);
             let (first, second) = join(read(0), read(1)).await;
-            self.readings.counters = [self.note(0, first), self.note(1, second)];
+            self.readings.counters =
+                [self.note(0, first), self.note(1, second)].map(Option::unwrap_or_default);
         }
         Worker::stop_all(&self.workers).await;
         self.readings
