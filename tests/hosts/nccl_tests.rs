@@ -50,10 +50,7 @@ pub fn expect(run: Run, code: i32, findings: &[&str]) -> Value {
     let mut found: Vec<_> = json["findings"].as_array().into_iter().flatten().map(name).collect();
     // The slow runs among these fall under the baseline that the first one sets.
     found.retain(|name| name != "regression");
-    found.sort();
     found.dedup();
-    let mut findings = findings.to_vec();
-    findings.sort();
     assert!(run.code == code && found == findings, "{found:?}\n{run}");
     json
 }

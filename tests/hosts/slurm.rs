@@ -131,7 +131,7 @@ fn a_failed_job_fails_even_after_a_clean_table(lab: &Lab) {
     for (fault, code, findings) in [
         ("crash", 1, &["test-cuda-error"][..]),
         ("exit", 1, &["test-crashed"]),
-        ("no-mpi", 4, &["log-one-rank", "wrong-job-size"]),
+        ("no-mpi", 4, &["wrong-job-size", "log-one-rank"]),
     ] {
         set_fault(lab, 1, fault);
         expect(validate(lab, "nodes = 'node[1-2]'", ""), code, findings);

@@ -109,7 +109,7 @@ faults! {
     no_pip_and_no_apt_lists: |setup| {
         ["pip", "deep_ep"].iter().for_each(|name| setup.uninstall(name));
         setup.node.write("var/lib/apt/lists/lock", "");
-    } => ["apt-lists-empty a", "deepep-not-built a", "pip-missing a"];
+    } => ["pip-missing a", "apt-lists-empty a", "deepep-not-built a"];
     nvshmem_dir_of_another_user: |setup| setup.node.set("NVSHMEM_DIR", "/home/ubuntu/nvshmem")
         => ["nvshmem-dir-wrong a: /home/ubuntu/nvshmem"];
     only_the_versioned_library: |setup| {

@@ -156,9 +156,9 @@ faults! {
         node.port("mlx5_1", "counters/symbol_error", "9000");
         node.port("mlx5_2", "counters/link_downed", "255");
     } => [
-        "rdma-counters c mlx5_2: at its maximum",
         "rdma-error-history c mlx5_1: symbol_error is 9000",
         "rdma-error-history c mlx5_2: link_downed is 255",
+        "rdma-counters c mlx5_2: at its maximum",
     ];
     packet_loss on Vm: |node| node.tamper = |machine| rise(machine, "packet_seq_err")
         => ["rdma-counters c mlx5_2"];
@@ -204,7 +204,7 @@ faults! {
         node.gpu(0).rows.as_mut().unwrap().pending = true;
         node.gpu(1).rows.as_mut().unwrap().failed = true;
         node.gpu(2).rows.as_mut().unwrap().corrected = 11;
-    } => ["gpu-remap-failed c GPU 1", "gpu-remap-pending c GPU 0", "gpu-many-remaps c GPU 2"];
+    } => ["gpu-remap-pending c GPU 0", "gpu-remap-failed c GPU 1", "gpu-many-remaps c GPU 2"];
     uncorrectable_ecc on Vm: |node| node.gpu(1).uncorrected_ecc = Some(1)
         => ["gpu-ecc-uncorrected c GPU 1"];
     xids on Vm: |node| {
@@ -244,11 +244,11 @@ faults! {
         (node.gpu(2).mig_is_on, node.gpu(2).active_nvlinks) = (Some(true), 0);
         (node.gpu(3).persistence_is_on, node.gpu(3).ecc_is_on) = (Some(false), Some(false));
     } => [
-        "gpu-ecc-off c GPU 3",
         "gpu-in-use c GPU 0: 4711",
-        "gpu-mig-on c GPU 2",
-        "gpu-persistence-off c GPU 3",
         "gpu-power-capped c GPU 1: 500 W",
+        "gpu-mig-on c GPU 2",
+        "gpu-ecc-off c GPU 3",
+        "gpu-persistence-off c GPU 3",
     ];
 }
 

@@ -37,17 +37,15 @@ fn among_healthy(kind: Kind, damage: impl FnOnce(&mut Node)) -> Vec<Finding> {
     validate(&[healthy, healthy, &node.read()], "").findings
 }
 
-/// Each expectation is `code subject: part of the evidence`.
+/// Each expectation is `code subject: part of the evidence`, in the order of the findings.
 #[track_caller]
 fn expect(findings: &[Finding], expected: &[&str]) {
-    let is_met = |finding: &Finding, expected: &str| {
+    let is_met = |(finding, expected): (&Finding, &&str)| {
         let (what, evidence) = expected.split_once(": ").unwrap_or((expected, ""));
         format!("{} {}", finding.code.id(), finding.subject) == what
             && finding.evidence.contains(evidence)
     };
-    let all_met = findings.len() == expected.len()
-        && expected.iter().all(|one| findings.iter().any(|finding| is_met(finding, one)))
-        && findings.iter().all(|finding| expected.iter().any(|one| is_met(finding, one)));
+    let all_met = findings.len() == expected.len() && findings.iter().zip(expected).all(is_met);
     assert!(all_met, "expected {expected:#?}, found {findings:#?}");
 }
 
@@ -94,11 +92,11 @@ fn a_bad_port_is_reported_when_nothing_else_can_be_read() {
     expect(
         &validate(&[&read], "").findings,
         &[
+            "host-lost a",
             "bench-hung a: reading sysfs",
             "bench-hung a: reading the GPUs",
-            "host-lost a",
-            "rdma-link-rate a mlx5_3: 100 of 400",
             "rdma-port-down a mlx5_2",
+            "rdma-link-rate a mlx5_3: 100 of 400",
         ],
     );
 }

@@ -24,9 +24,6 @@ fn expect(fabprov: Child, code: i32, findings: &[&str]) -> Value {
     let mut found: Vec<_> = json["findings"].as_array().into_iter().flatten().map(name).collect();
     // The slow runs among these fall under the baseline that the first one sets.
     found.retain(|name| name != "regression");
-    found.sort();
-    let mut findings = findings.to_vec();
-    findings.sort();
     assert!(output.status.code() == Some(code) && found == findings, "{found:?}\n{text}");
     json
 }
@@ -60,7 +57,7 @@ fn jobs(cluster: &Cluster) -> String {
 
 fn missing_apis_are_named(cluster: &Cluster) {
     let gb200 = format!("profile = 'gb200'\n{ALL}");
-    expect(cluster.fabprov(&gb200, &[]), 4, &["no-compute-domain", "no-mpi-operator"]);
+    expect(cluster.fabprov(&gb200, &[]), 4, &["no-mpi-operator", "no-compute-domain"]);
     expect(cluster.fabprov("[kubernetes]\ncontext = 'absent'", &[]), 4, &["scheduler-error"]);
     cluster.define("MPIJob", "kubeflow.org", "v2beta1");
     cluster.define("ComputeDomain", "resource.nvidia.com", "v1beta1");
