@@ -16,7 +16,7 @@ pub enum Action {
     },
     SetAttributes(PathBuf, Attributes),
     RemoveFile(PathBuf),
-    CreateFolder(PathBuf),
+    CreateFolder(PathBuf, Attributes),
     RemoveFolder(PathBuf),
     Link {
         path: PathBuf,
@@ -37,16 +37,9 @@ impl Action {
             Self::Write { path, content, attributes } => files::replace(path, content, attributes),
             Self::SetAttributes(path, attributes) => attributes.set(path),
             Self::RemoveFile(path) => files::remove(path),
-            Self::CreateFolder(path) => fs::create_dir_all(path).at("create", path),
+            Self::CreateFolder(path, attributes) => files::create_folder(path, attributes),
             Self::RemoveFolder(path) => fs::remove_dir_all(path).at("remove", path),
-            Self::Link { path, target } => {
-                files::create_parents(path)?;
-                // Renamed into place, so that the path never stops resolving.
-                let new = tempfile::Builder::new()
-                    .prefix(".fabprov-")
-                    .make_in(files::parent_of(path), |new| std::os::unix::fs::symlink(target, new));
-                new.and_then(|new| Ok(new.persist(path)?)).at("link", path)
-            }
+            Self::Link { path, target } => files::link(path, target),
             Self::SetKernelValue(path, value) => {
                 fs::write(path, format!("{value}\n")).at("write", path)
             }

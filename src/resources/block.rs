@@ -4,10 +4,11 @@ use std::path::Path;
 
 use serde::{Deserialize, Serialize};
 
+use super::line::EditedFile;
 use super::{Context, Diff, Lock, Presence, Resource, Role, Situation};
 use crate::error::{Error, Result};
-use crate::system::files::HostPath;
-use crate::system::text::{self, Position, TextFile};
+use crate::system::files::{HostPath, Mode};
+use crate::system::text::{self, Position};
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
@@ -20,12 +21,14 @@ pub struct Block {
     comment: Option<String>,
     #[serde(default)]
     position: Position,
+    mode: Option<Mode>,
+    owner: Option<String>,
     #[serde(default)]
     state: Presence,
 }
 
 impl Resource for Block {
-    type State = TextFile;
+    type State = EditedFile;
 
     const ROLE: Role = Role::Files;
 
@@ -46,22 +49,17 @@ impl Resource for Block {
         vec![Lock::Path(self.path.under(home))]
     }
 
-    fn observe(&self, _: &Context) -> Result<TextFile> {
-        TextFile::read(self.path.resolve())
+    fn observe(&self, _: &Context) -> Result<EditedFile> {
+        EditedFile::read(&self.path, self.mode, self.owner.as_deref())
     }
 
-    fn diff(&self, file: &TextFile, situation: &Situation) -> Result<Diff> {
+    fn diff(&self, file: &EditedFile, situation: &Situation) -> Result<Diff> {
         let block = text::Block {
             name: self.marker.as_ref().unwrap_or(&situation.task),
             comment: self.comment.as_deref().unwrap_or("#"),
             position: self.position,
         };
-        let mut diff = Diff::default();
-        diff.edit(
-            file,
-            &block
-                .set(file, self.content.as_deref().filter(|_| self.state == Presence::Present))?,
-        );
-        Ok(diff)
+        let content = self.content.as_deref().filter(|_| self.state == Presence::Present);
+        Ok(file.diff(&block.set(&file.old, content)?))
     }
 }

@@ -1,14 +1,14 @@
 //! The difference between a host and a task, as a value.
 
 use std::collections::BTreeMap;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
 use super::Action;
 use crate::error::Result;
-use crate::system::files::Attributes;
+use crate::system::files::{Attributes, Mode};
 use crate::system::process::Runner;
 use crate::system::text::TextFile;
 
@@ -22,9 +22,16 @@ pub struct Change {
     /// The hunks of a unified diff.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub diff: Option<String>,
+    /// There is a diff, but the file is private or the task is `sensitive`.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub diff_hidden: bool,
 }
 
 impl Change {
+    pub(super) fn hide_diff(&mut self) {
+        self.diff_hidden |= self.diff.take().is_some();
+    }
+
     /// A file may hold the secrets that came before, which are not known and so not masked. This
     /// drops the lines around each change, and if asked hides the lines that go.
     pub fn hide_old_lines(&mut self, also_removed: bool) {
@@ -54,6 +61,9 @@ pub struct Diff {
     pub(super) if_stuck: Option<String>,
     #[serde(skip)]
     actions: Vec<Action>,
+    /// The files whose old text is shown, each with its place in `changes`.
+    #[serde(skip)]
+    quoted_files: Vec<(usize, PathBuf)>,
 }
 
 impl Diff {
@@ -75,11 +85,11 @@ impl Diff {
 
     /// A change that the kind's own `apply` makes.
     pub(super) fn change(&mut self, summary: impl Into<String>) {
-        self.changes.push(Change { summary: summary.into(), diff: None });
+        self.changes.push(Change { summary: summary.into(), diff: None, diff_hidden: false });
     }
 
     pub(super) fn change_text(&mut self, summary: String, old: &[u8], new: &[u8]) {
-        self.changes.push(Change { summary, diff: unified(old, new) });
+        self.changes.push(Change { summary, diff: unified(old, new), diff_hidden: false });
     }
 
     pub(super) fn act(&mut self, summary: impl Into<String>, action: Action) {
@@ -101,7 +111,21 @@ impl Diff {
     ) {
         let verb = if old.is_some() { "update" } else { "create" };
         self.change_text(format!("{verb} {}", path.display()), old.unwrap_or_default(), new);
+        let place = self.changes.len() - 1;
+        if attributes.mode.is_some_and(Mode::is_private) {
+            self.changes[place].hide_diff();
+        }
+        self.quoted_files.push((place, path.into()));
         self.also(Action::Write { path: path.into(), content: new.into(), attributes });
+    }
+
+    /// The text of a file that others cannot read never leaves its host.
+    pub fn hide_private_files(&mut self) {
+        for (place, path) in &self.quoted_files {
+            if path.metadata().is_ok_and(|found| Mode::of(&found).is_private()) {
+                self.changes[*place].hide_diff();
+            }
+        }
     }
 
     /// Makes `file` hold `text`, if it doesn't. A missing file counts as empty.

@@ -1,5 +1,6 @@
 //! `directory`: a folder, its mode and its owner.
 
+use std::fs::Metadata;
 use std::path::{Component, Path};
 
 use serde::{Deserialize, Serialize};
@@ -7,7 +8,7 @@ use serde::{Deserialize, Serialize};
 use super::file::Entry;
 use super::{Action, Context, Diff, Lock, Presence, Resource, Role, Situation};
 use crate::error::{Error, Result};
-use crate::system::files::{HostPath, Mode};
+use crate::system::files::{self, HostPath, Mode};
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
@@ -25,7 +26,7 @@ impl Resource for Directory {
     const ROLE: Role = Role::Files;
     const OUTPUTS: &'static [&'static str] = &["path"];
 
-    /// An empty variable in a path must not cost a home or the system.
+    /// An empty variable in a path must not cost the system. Only the host knows its other homes.
     fn check(&self) -> Result<()> {
         let path = self.path.under(Path::new("/home"));
         let too_broad = path.components().count() <= 2
@@ -44,7 +45,11 @@ impl Resource for Directory {
     }
 
     fn observe(&self, _: &Context) -> Result<Entry> {
-        Entry::read(&self.path, self.state, self.mode, self.owner.as_deref())
+        let entry = Entry::read(&self.path, self.state, self.mode, self.owner.as_deref())?;
+        if self.state == Presence::Absent && entry.metadata.as_ref().is_some_and(Metadata::is_dir) {
+            files::check_removable(&entry.path)?;
+        }
+        Ok(entry)
     }
 
     fn diff(&self, entry: &Entry, _: &Situation) -> Result<Diff> {
@@ -61,10 +66,10 @@ impl Resource for Directory {
                 format!("remove {}/ and all that it holds", path.display()),
                 Action::RemoveFolder(path),
             ),
-            (Presence::Present, None) => {
-                diff.act(format!("create {}/", path.display()), Action::CreateFolder(path.clone()));
-                diff.also(Action::SetAttributes(path, entry.wanted));
-            }
+            (Presence::Present, None) => diff.act(
+                format!("create {}/", path.display()),
+                Action::CreateFolder(path, entry.wanted),
+            ),
             (Presence::Present, Some(_)) => entry.mend_attributes(&mut diff),
         }
         Ok(diff)

@@ -4,9 +4,10 @@ use std::path::Path;
 
 use serde::{Deserialize, Serialize};
 
+use super::file::Entry;
 use super::{Context, Diff, Lock, Presence, Resource, Role, Situation};
 use crate::error::{Error, Result};
-use crate::system::files::HostPath;
+use crate::system::files::{HostPath, Mode};
 use crate::system::text::{TextFile, append};
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -16,8 +17,31 @@ pub struct Line {
     line: String,
     /// Lines that begin like this give way to `line`.
     replaces: Option<String>,
+    mode: Option<Mode>,
+    owner: Option<String>,
     #[serde(default)]
     state: Presence,
+}
+
+/// A file of which a task sets only a part.
+pub struct EditedFile {
+    pub old: TextFile,
+    entry: Entry,
+}
+
+impl EditedFile {
+    pub fn read(path: &HostPath, mode: Option<Mode>, owner: Option<&str>) -> Result<Self> {
+        let entry = Entry::read(path, Presence::Present, mode, owner)?;
+        Ok(Self { old: TextFile::read(&entry.path)?, entry })
+    }
+
+    /// What it takes for the file to hold `text`, with the mode and the owner that are wanted.
+    pub fn diff(&self, text: &str) -> Diff {
+        let mut diff = Diff::default();
+        diff.edit_as(&self.old, text, self.entry.wanted);
+        self.entry.mend_attributes(&mut diff);
+        diff
+    }
 }
 
 impl Line {
@@ -44,7 +68,7 @@ impl Line {
 }
 
 impl Resource for Line {
-    type State = TextFile;
+    type State = EditedFile;
 
     const ROLE: Role = Role::Files;
 
@@ -62,14 +86,12 @@ impl Resource for Line {
         vec![Lock::Path(self.path.under(home))]
     }
 
-    fn observe(&self, _: &Context) -> Result<TextFile> {
-        TextFile::read(self.path.resolve())
+    fn observe(&self, _: &Context) -> Result<EditedFile> {
+        EditedFile::read(&self.path, self.mode, self.owner.as_deref())
     }
 
-    fn diff(&self, file: &TextFile, _: &Situation) -> Result<Diff> {
-        let mut diff = Diff::default();
-        diff.edit(file, &self.edit(file.text()));
-        Ok(diff)
+    fn diff(&self, file: &EditedFile, _: &Situation) -> Result<Diff> {
+        Ok(file.diff(&self.edit(file.old.text())))
     }
 }
 
@@ -89,8 +111,8 @@ mod tests {
             (None, Presence::Absent, "a=1\nx\na=1", "x\n"),
         ] {
             let path = HostPath::try_from("/f".to_owned()).unwrap();
-            let line =
-                Line { path, line: "a=1".into(), replaces: replaces.map(String::from), state };
+            let replaces = replaces.map(String::from);
+            let line = Line { path, line: "a=1".into(), replaces, mode: None, owner: None, state };
             assert_eq!(line.edit(before), after);
             assert_eq!(line.edit(after), after);
         }

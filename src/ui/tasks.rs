@@ -31,7 +31,11 @@ fn diff(hunks: &str) -> String {
 
 fn changes(changes: &[Change], with_diffs: bool) -> String {
     let describe = |change: &Change| {
-        let hunks = change.diff.as_deref().filter(|_| with_diffs).map(diff).unwrap_or_default();
+        let hunks = match &change.diff {
+            Some(hunks) if with_diffs => diff(hunks),
+            None if with_diffs && change.diff_hidden => "(private, so the diff is hidden)\n".into(),
+            _ => String::new(),
+        };
         format!("{}\n{}", printable(&change.summary), indent(&hunks, 2))
     };
     changes.iter().map(describe).collect()

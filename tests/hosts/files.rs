@@ -45,7 +45,8 @@ fn file_kinds_converge_and_a_plan_changes_nothing() {
     lab.fabprov(&["plan", "--check"]).expect_code(3).says(&[
         "node[1-2]\n",
         "+node1 node2 on debian",
-        "+name=node2",
+        "create /opt/app/app.conf",
+        "the diff is hidden",
         "link: known after blob",
     ]);
     assert_eq!(listing(), before);
@@ -82,6 +83,116 @@ fn a_full_disk_leaves_the_old_file_whole() {
     assert_eq!(
         host.sh("cd /small; stat -c '%F %a %U' link file; cat file"),
         "symbolic link 777 root\nregular file 604 cloud\nnew"
+    );
+}
+
+#[test]
+fn removal_takes_no_home_and_crosses_no_mount() {
+    let Some(lab) = Lab::hosts(1) else { return };
+    let host = lab.host(1);
+    host.sh("useradd -m alice; mkdir -p /srv/people /srv/nfs '/opt/scratch/my data' /opt/old/deep
+        useradd -m -d /srv/people/bob bob; ln -s /home /srv/homes; ln -s /home/alice /opt/old/deep/link
+        touch /srv/nfs/results; mount --bind /srv/nfs '/opt/scratch/my data'");
+    lab.playbook(
+        r#"
+        vars.build_dir = ""
+        [tasks]
+        home = { become = true, directory = { path = "/home/alice/{{ build_dir }}", state = "absent" } }
+        linked = { become = true, directory = { path = "/srv/homes/alice", state = "absent" } }
+        homes = { become = true, directory = { path = "/srv/people", state = "absent" } }
+        mount = { become = true, directory = { path = "/opt/scratch", state = "absent" } }
+        plain = { become = true, directory = { path = "/opt/old", state = "absent" } }
+        "#,
+    );
+    assert_eq!(lab.fabprov(&["plan", "--json"]).expect_code(1).tasks(1, "failed").len(), 4);
+    let run = lab.apply(1).says(&[
+        "remove /home/alice: it is the home of alice",
+        "remove /srv/homes/alice: it is the home of alice",
+        "it holds /srv/people/bob, which is the home of bob",
+        "it holds /opt/scratch/my data, which is a mount",
+    ]);
+    assert_eq!(run.tasks(1, "changed"), ["plain"]);
+    host.sh("ls /home/alice/.bashrc /srv/people/bob/.bashrc /srv/nfs/results; test ! -e /opt/old");
+}
+
+/// `getfacl` and `setfacl` are not on the hosts, so ACLs are set as the kernel stores them.
+const ACL_TOOLS: &str = "import os, struct
+def acl(*entries): return struct.pack('<I', 2) + b''.join(struct.pack('<HHi', *e) for e in entries)
+cloud_may_write = acl((1, 6, -1), (2, 6, 1000), (4, 0, -1), (16, 6, -1), (32, 0, -1))
+";
+
+#[test]
+fn an_edit_keeps_acls_attributes_hard_links_and_mounts() {
+    let Some(lab) = Lab::hosts(1) else { return };
+    let host = lab.host(1);
+    host.sh("mkdir /srv/e; cd /srv/e; for file in acl shared plain linked source; do echo old >$file; done
+        ln linked twin; touch bound; mount --bind source bound; chmod 640 plain");
+    let python = |script: &str| host.sh(&format!("cd /srv/e; python3 -c \"{ACL_TOOLS}{script}\""));
+    python(
+        "for file in 'acl', 'shared': os.setxattr(file, 'system.posix_acl_access', cloud_may_write)
+os.setxattr('acl', 'user.origin', b'site')
+os.setxattr('.', 'system.posix_acl_default', cloud_may_write)",
+    );
+    let all_but_content = || {
+        python(
+            "for file in sorted(os.listdir()):
+    found = os.stat(file)
+    attributes = {name: os.getxattr(file, name) for name in sorted(os.listxattr(file))}
+    print(file, found.st_mode, found.st_uid, found.st_nlink, attributes)",
+        )
+    };
+    let before = all_but_content();
+    lab.playbook(
+        r#"
+        [tasks]
+        acl = { become = true, line = { path = "/srv/e/acl", line = "new" } }
+        shared.line = { path = "/srv/e/shared", line = "new" }
+        plain = { become = true, line = { path = "/srv/e/plain", line = "new" } }
+        linked = { become = true, file = { path = "/srv/e/linked", content = "old\nnew\n" } }
+        bound = { become = true, line = { path = "/srv/e/bound", line = "new" } }
+        "#,
+    );
+    lab.converge();
+    assert_eq!(all_but_content(), before);
+    assert_eq!(host.user_sh("cd /srv/e; cat acl shared twin source"), "old\nnew\n".repeat(4));
+}
+
+#[test]
+fn a_full_disk_leaves_a_hard_linked_file_whole() {
+    let Some(lab) = Lab::hosts(1) else { return };
+    let host = lab.host(1);
+    host.sh("mkdir /small; mount -t tmpfs -o size=64k tmpfs /small; cd /small; echo old >file; ln file twin");
+    lab.playbook(
+        "[tasks.a]\nbecome = true\nfile = { path = '/small/file', content = \"{{ 'x' * 99999 }}\" }",
+    );
+    lab.apply(1).says(&["No space left"]);
+    assert_eq!(host.read("/small/twin"), "old\n");
+}
+
+#[test]
+fn what_root_creates_in_a_home_is_that_users() {
+    let Some(lab) = Lab::hosts(1) else { return };
+    let host = lab.host(1);
+    host.sh("useradd -m alice; install -d /etc/site; install -d -o alice /opt/alice; ln -s /etc/site /home/alice/out");
+    lab.playbook(
+        r#"
+        [tasks]
+        key = { become = true, line = { path = "/home/alice/.ssh/authorized_keys", line = "key", mode = 600 } }
+        config = { become = true, block = { path = "/home/alice/.ssh/config", content = "x" } }
+        folder = { become = true, directory = { path = "/home/alice/a/b", mode = 750 } }
+        link = { become = true, symlink = { path = "/home/alice/a/link", target = "/etc" } }
+        named = { become = true, line = { path = "/home/alice/named", line = "x", owner = "root" } }
+        escape = { become = true, file.path = "/home/alice/out/file" }
+        elsewhere = { become = true, file.path = "/opt/alice/file" }
+        "#,
+    );
+    lab.converge();
+    assert_eq!(
+        host.sh(
+            "cd /home/alice; stat -c '%a %U:%G' .ssh .ssh/* a a/* named out/file /opt/alice/file"
+        ),
+        "755 alice:alice\n600 alice:alice\n644 alice:alice\n755 alice:alice\n750 alice:alice\n\
+         777 alice:alice\n644 root:root\n644 root:root\n644 root:root\n"
     );
 }
 

@@ -1,14 +1,22 @@
 //! Paths, modes, owners, and writes that are whole or absent.
 
+mod folder;
+mod removal;
+mod replace;
+
 use std::fmt;
 use std::fs::{self, File, Metadata, Permissions};
-use std::io::{self, ErrorKind, Write};
+use std::io::{self, ErrorKind};
 use std::os::unix::fs::{MetadataExt, PermissionsExt};
 use std::path::{Path, PathBuf};
 
 use nix::unistd::{Group, User};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
+
+pub use folder::{create_folder, create_new_folder, create_parents, link};
+pub use removal::check_removable;
+pub use replace::{replace, replace_from};
 
 use crate::error::{Context, Error, Result};
 
@@ -72,6 +80,17 @@ pub struct Mode(pub u32);
 impl Mode {
     pub fn of(metadata: &Metadata) -> Self {
         Self(metadata.mode() & 0o7777)
+    }
+
+    /// Whether accounts other than the owner and the group are kept from reading.
+    pub fn is_private(self) -> bool {
+        self.0 & 0o004 == 0
+    }
+}
+
+impl From<Mode> for Permissions {
+    fn from(mode: Mode) -> Self {
+        Self::from_mode(mode.0)
     }
 }
 
@@ -148,16 +167,26 @@ pub struct Attributes {
 }
 
 impl Attributes {
+    pub const PRIVATE_FILE: Self = Self { mode: Some(Mode(0o600)), owner: None };
+    pub const PRIVATE_FOLDER: Self = Self { mode: Some(Mode(0o700)), owner: None };
+
+    /// For what is there already, which this account may not be able to open. Follows links.
     pub fn set(&self, path: &Path) -> Result<()> {
-        self.set_on(path).at("set the mode or owner of", path)
+        let set = || {
+            // In this order, because a change of owner clears the set-id bits.
+            if let Some(owner) = self.owner {
+                std::os::unix::fs::chown(path, Some(owner.uid), owner.gid)?;
+            }
+            self.mode.map_or(Ok(()), |mode| fs::set_permissions(path, mode.into()))
+        };
+        set().at("set the mode or owner of", path)
     }
 
-    fn set_on(&self, path: &Path) -> io::Result<()> {
-        // In this order, because a change of owner clears the set-id bits.
+    fn set_on(&self, file: &File) -> io::Result<()> {
         if let Some(owner) = self.owner {
-            std::os::unix::fs::chown(path, Some(owner.uid), owner.gid)?;
+            std::os::unix::fs::fchown(file, Some(owner.uid), owner.gid)?;
         }
-        self.mode.map_or(Ok(()), |mode| fs::set_permissions(path, Permissions::from_mode(mode.0)))
+        self.mode.map_or(Ok(()), |mode| file.set_permissions(mode.into()))
     }
 }
 
@@ -202,49 +231,14 @@ pub fn parent_of(path: &Path) -> &Path {
     path.parent().unwrap_or(path)
 }
 
-pub fn create_parents(path: &Path) -> Result<()> {
-    fs::create_dir_all(parent_of(path)).at("create", parent_of(path))
-}
-
 pub fn remove(path: &Path) -> Result<()> {
     found(fs::remove_file(path)).map(drop).at("remove", path)
 }
 
-/// Where a chain of links ends, whether or not anything is there yet.
-fn end_of_links(path: &Path) -> PathBuf {
-    let next = |link: &PathBuf| fs::read_link(link).ok().map(|target| parent_of(link).join(target));
-    std::iter::successors(Some(path.to_owned()), next).take(40).last().unwrap_or_default()
-}
-
-/// Writes a file atomically and durably. It keeps its owner and mode, and links to it stay links.
-pub fn replace(path: &Path, content: &[u8], wanted: &Attributes) -> Result<()> {
-    let old = metadata(path)?;
-    let path = &end_of_links(path);
-    create_parents(path)?;
-    let kept_owner = old.as_ref().map(Owner::of);
-    let attributes = Attributes {
-        mode: wanted.mode.or(old.as_ref().map(Mode::of)).or(Some(Mode(0o644))),
-        owner: match wanted.owner {
-            Some(Owner { uid, gid }) => {
-                Some(Owner { uid, gid: gid.or(kept_owner.and_then(|old| old.gid)) })
-            }
-            None => kept_owner,
-        },
-    };
-    let write = || {
-        let mut new = tempfile::Builder::new().prefix(".fabprov-").tempfile_in(parent_of(path))?;
-        new.as_file_mut().write_all(content)?;
-        attributes.set_on(new.path())?;
-        new.as_file().sync_all()?;
-        new.persist(path)?;
-        File::open(parent_of(path))?.sync_all()
-    };
-    write().at("write", path)
-}
-
+/// For this account alone.
 pub fn write_json(path: &Path, value: &impl Serialize) -> Result<()> {
     let json = serde_json::to_vec_pretty(value).context("encoding a record")?;
-    replace(path, &json, &Attributes::default())
+    replace(path, &json, &Attributes::PRIVATE_FILE)
 }
 
 /// For records whose loss only costs repeated work: a missing or damaged one is `None`.
@@ -255,19 +249,6 @@ pub fn read_json<T: DeserializeOwned>(path: &Path) -> Option<T> {
 #[cfg(test)]
 mod tests {
     use super::*;
-
-    #[test]
-    fn replacing_keeps_the_mode_and_the_link() {
-        let folder = tempfile::tempdir().unwrap();
-        let (file, link) = (folder.path().join("file"), folder.path().join("link"));
-        replace(&file, b"old", &Attributes { mode: Some(Mode(0o640)), owner: None }).unwrap();
-        std::os::unix::fs::symlink("file", &link).unwrap();
-        replace(&link, b"new", &Attributes::default()).unwrap();
-        assert!(link.is_symlink());
-        assert_eq!(fs::read(&file).unwrap(), b"new");
-        assert_eq!(Mode::of(&file.metadata().unwrap()), Mode(0o640));
-        assert_eq!(list(folder.path()).len(), 2);
-    }
 
     #[test]
     fn modes_are_octal_however_they_are_typed() {
