@@ -14,6 +14,7 @@ use crate::resources::Role;
 
 /// Every kind has these besides its own.
 const COMMON_OUTPUTS: [&str; 2] = ["changed", "skipped"];
+const EVERY_TASK: &str = "*";
 
 /// Also the task's place in the playbooks.
 pub type TaskId = NodeIndex;
@@ -55,12 +56,13 @@ impl Graph {
             }
         }
         for id in graph.node_indices() {
-            let edges = edges_into(&graph, id, &ids)
+            let edges = edges_of(&graph, id, &ids)
                 .map_err(|error| error.context(format!("task `{}`", graph[id].name)))?;
-            for (from, edge) in edges {
-                graph.add_edge(from, id, edge);
+            for (from, to, edge) in edges {
+                graph.add_edge(from, to, edge);
             }
         }
+        add_first_tasks(&mut graph);
         toposort(&graph, None).map_err(|cycle| describe_cycle(&graph, cycle.node_id()))?;
         let mut graph = Self { graph, order: Vec::new(), rollout: BTreeSet::new() };
         graph.order = graph.reading_order();
@@ -168,11 +170,12 @@ impl Graph {
     }
 }
 
-fn edges_into(
+/// The edges that a task declares, each from the earlier task to the later one.
+fn edges_of(
     graph: &DiGraph<Task, Edge>,
     id: TaskId,
     ids: &HashMap<String, TaskId>,
-) -> Result<Vec<(TaskId, Edge)>> {
+) -> Result<Vec<(TaskId, TaskId, Edge)>> {
     let find = |name: &str, span: &Span| {
         let names = graph.node_weights().map(|task| task.name.as_str());
         ids.get(name).copied().ok_or_else(|| {
@@ -181,10 +184,17 @@ fn edges_into(
     };
     let task = &graph[id];
     let mut edges = Vec::new();
+    let find_optional = |name: &str, span: &Span| match name.strip_suffix('?') {
+        Some(name) => Ok(ids.get(name).copied()),
+        None => find(name, span).map(Some),
+    };
     for (names, edge) in [(&task.after, Edge::After), (&task.on_change, Edge::OnChange)] {
         for (name, span) in names {
-            edges.push((find(name, span)?, edge));
+            edges.extend(find_optional(name, span)?.map(|from| (from, id, edge)));
         }
+    }
+    for (name, span) in task.before.iter().filter(|(name, _)| name != EVERY_TASK) {
+        edges.extend(find_optional(name, span)?.map(|to| (id, to, Edge::After)));
     }
     for (reference, span) in &task.references {
         match reference.split('.').collect::<Vec<_>>()[..] {
@@ -203,12 +213,25 @@ fn edges_into(
                         .error(format!("the task `{name}` has no output `{output}`"))
                         .hint(suggest(output, outputs())));
                 }
-                edges.push((from, Edge::Output));
+                edges.push((from, id, Edge::Output));
             }
             _ => {}
         }
     }
     Ok(edges)
+}
+
+/// Puts the tasks that say `before = "*"` ahead of all others, except those that they wait for.
+fn add_first_tasks(graph: &mut DiGraph<Task, Edge>) {
+    let is_first = |id: &TaskId| graph[*id].before.iter().any(|(name, _)| name == EVERY_TASK);
+    let first: Vec<_> = graph.node_indices().filter(is_first).collect();
+    let exempt: BTreeSet<_> =
+        first.iter().flat_map(|id| Dfs::new(&*graph, *id).iter(Reversed(&*graph))).collect();
+    for other in graph.node_indices().filter(|id| !exempt.contains(id)) {
+        for &id in &first {
+            graph.add_edge(id, other, Edge::After);
+        }
+    }
 }
 
 fn describe_cycle(graph: &DiGraph<Task, Edge>, near: TaskId) -> Error {
@@ -231,5 +254,5 @@ fn describe_cycle(graph: &DiGraph<Task, Edge>, near: TaskId) -> Error {
     graph[path[0]]
         .span
         .error(format!("tasks wait for each other in a cycle: {}", names.join(" → ")))
-        .hint("remove one `after`, `on_change` or use of `tasks` along it")
+        .hint("remove one `after`, `before`, `on_change` or use of `tasks` along it")
 }

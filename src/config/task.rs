@@ -10,8 +10,18 @@ use crate::error::{Error, Location, Result};
 use crate::resources::{KINDS, Kind, Role, Situation, Spec, Step, Treatment};
 use crate::system::text::{is_plain_name, is_variable_name};
 
-const COMMON_KEYS: [&str; 9] =
-    ["after", "on_change", "when", "become", "groups", "timeout", "retries", "env", "disruptive"];
+const COMMON_KEYS: &[&str] = &[
+    "after",
+    "before",
+    "on_change",
+    "when",
+    "become",
+    "groups",
+    "timeout",
+    "retries",
+    "env",
+    "disruptive",
+];
 const DEFAULT_TIMEOUT: Duration = Duration::from_secs(3600);
 /// Large servers spend many minutes in their firmware.
 const REBOOT_TIMEOUT: Duration = Duration::from_secs(1200);
@@ -31,6 +41,7 @@ pub struct Task {
     pub always: bool,
     pub(super) span: Span,
     pub(super) after: Vec<(String, Span)>,
+    pub(super) before: Vec<(String, Span)>,
     pub(super) on_change: Vec<(String, Span)>,
     pub(super) groups: Vec<(String, Span)>,
     /// The dotted names that its templates use.
@@ -96,7 +107,9 @@ fn find_kind(entry: &Entry) -> Result<(&'static Kind, Entry)> {
         let kind = KINDS.iter().find(|kind| kind.name == inner.key);
         kinds.push((
             kind.ok_or_else(|| {
-                inner.unknown_key(KINDS.iter().map(|kind| kind.name).chain(COMMON_KEYS))
+                inner.unknown_key(
+                    KINDS.iter().map(|kind| kind.name).chain(COMMON_KEYS.iter().copied()),
+                )
             })?,
             inner,
         ));
@@ -182,6 +195,7 @@ impl Task {
             always: body.node.get("always").is_some_and(is_set),
             span: entry.key_span.clone(),
             after: node.names("after")?,
+            before: node.names("before")?,
             on_change: node.names("on_change")?,
             groups: node.names("groups")?,
             kind,

@@ -152,3 +152,26 @@ fn limits_groups_and_variables_choose_what_runs() {
     lab.fabprov(&["apply", "--limit", "gpu", "--var", "e=flag"]).expect_code(0);
     assert_eq!(lab.host(2).user_sh("cat vars"), "playbook inventory group host flag");
 }
+
+#[test]
+fn before_puts_a_task_ahead_of_one_or_of_all() {
+    let Some(lab) = Lab::hosts(1) else { return };
+    let task = |name: &str, keys: &str| {
+        format!(
+            "[tasks.{name}]\n{keys}\ncommand = {{ run = 'echo {name} >>log', always = true }}\n"
+        )
+    };
+    let tasks = [
+        task("fourth", "after = 'absent?'"),
+        task("third", "before = ['fourth', 'absent?']"),
+        task("second", "after = 'first'\nbefore = '*'"),
+        task("first", ""),
+    ];
+    lab.playbook(&tasks.concat());
+    lab.apply(0);
+    assert_eq!(lab.host(1).user_sh("cat log"), "first\nsecond\nthird\nfourth\n");
+
+    lab.playbook(&task("lone", "before = 'absent'"));
+    let refusal = lab.fabprov(&["plan"]).expect_code(2);
+    assert!(refusal.stderr.contains("there is no task named `absent`"), "{refusal}");
+}
