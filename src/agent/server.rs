@@ -175,7 +175,7 @@ impl Agent {
         Ok(match request {
             Request::Facts => Reply::Facts(Box::new(Facts::read())),
             Request::Snapshot(scope) => Reply::Snapshot(Snapshot::read(&scope)),
-            Request::Busy => Reply::Busy(facts::busy::users()),
+            Request::Busy { ignore } => Reply::Busy(facts::busy::users(&ignore)),
             Request::Health(query) => Reply::Health(Box::new(facts::health::read(&query))),
             Request::Hold(holder) => {
                 self.lock.take(&holder, &progress)?;

@@ -11,12 +11,13 @@ use super::template::{Vars, read_vars};
 use super::{Host, Share, SshSettings};
 use crate::error::{Error, Location, Result};
 
-const KEYS: [&str; 13] = [
+const KEYS: &[&str] = &[
     "playbooks",
     "validate",
     "profile",
     "ssh",
     "rollout",
+    "busy",
     "suites",
     "slurm",
     "kubernetes",
@@ -42,12 +43,21 @@ impl Default for Rollout {
     }
 }
 
+/// What does not make a host busy.
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(default)]
+pub struct Busy {
+    /// Programs that hold a GPU open without running a job, besides the known ones.
+    pub ignore: Vec<String>,
+}
+
 pub struct Inventory {
     pub folder: PathBuf,
     /// Replaces the suites that the playbooks declare.
     pub validate: Option<Vec<(String, Location)>>,
     pub profile: Option<(String, Location)>,
     pub rollout: Rollout,
+    pub busy: Busy,
     /// The `[suites]` table, which the suites themselves decode.
     pub suites: Option<Node>,
     /// Their launchers decode these.
@@ -74,7 +84,7 @@ impl Inventory {
         let source = Source::read(path)
             .map_err(|error| error.hint("`fabprov init HOST...` writes an inventory"))?;
         let root = Node::parse(&source)?;
-        root.only_keys(&KEYS)?;
+        root.only_keys(KEYS)?;
         let rollout: Rollout = root.decode_key("rollout")?.unwrap_or_default();
         if let Some(batch) = root
             .get("rollout")
@@ -134,6 +144,7 @@ impl Inventory {
             kubernetes,
             ssh,
             rollout,
+            busy: root.decode_key("busy")?.unwrap_or_default(),
             hosts,
         })
     }

@@ -42,7 +42,7 @@ impl Board<'_> {
         }
         // This mends a link that dropped during the wait.
         self.link.call(&self.graph[id].name, Request::Ping, false).await?;
-        let users = self.link.session().await?.users().await?;
+        let users = self.link.session().await?.users(&self.link.shared.daemons).await?;
         Ok((!users.is_empty())
             .then(|| format!("the host is busy ({}); --force overrides this", users.join("; "))))
     }

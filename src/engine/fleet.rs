@@ -23,6 +23,8 @@ use crate::validate::{self, Target};
 pub struct Shared<'a> {
     pub connector: Connector,
     pub settings: &'a validate::Settings,
+    /// The inventory's programs that do not make a host busy.
+    pub daemons: Vec<String>,
     pub events: Events,
     pub run: u64,
     pub states: RefCell<States>,
@@ -72,6 +74,7 @@ impl<'a> Fleet<'a> {
         let shared = std::rc::Rc::new(Shared {
             connector,
             settings,
+            daemons: project.inventory.busy.ignore.clone(),
             events,
             run: fastrand::u64(..),
             states: RefCell::default(),

@@ -138,6 +138,7 @@ impl<'a> Link<'a> {
             address: self.fabric_address(),
             facts,
             python,
+            daemons: self.shared.daemons.clone(),
         })
     }
 

@@ -24,5 +24,16 @@ pub async fn local(settings: &Settings) -> Result<(HostReport, Target, States)> 
         after: state,
         ..HostReport::default()
     };
-    Ok((host, Target { name, session, facts, address: "127.0.0.1".into(), python: None }, states))
+    Ok((
+        host,
+        Target {
+            name,
+            session,
+            facts,
+            address: "127.0.0.1".into(),
+            python: None,
+            daemons: Vec::new(),
+        },
+        states,
+    ))
 }

@@ -4,35 +4,45 @@ use std::collections::BTreeSet;
 use std::path::Path;
 
 use nix::unistd::Uid;
+use wildmatch::WildMatch;
 
 use super::sysfs;
 use crate::system::files;
 
-/// Programs that keep a GPU open without running a job, as the kernel's 15 characters name them.
-const DAEMONS: [&str; 10] = [
-    "nvidia-persiste",
-    "nv-fabricmanage",
+/// Programs that keep a GPU open without running a job, by name or by path. Datadog's are called
+/// `agent` and `system-probe`, so only their path tells them from a job.
+const DAEMONS: &[&str] = &[
+    "nvidia-persistenced",
+    "nv-fabricmanager",
     "nv-hostengine",
     "nvidia-imex",
     "nvidia-powerd",
     "nvidia-gridd",
     "nvidia-smi",
-    "nvidia-device-p",
-    "gpu-feature-dis",
+    "nvidia-device-plugin",
+    "gpu-feature-discovery",
     "dcgm-exporter",
+    "nvsm",
+    "nvsm_*",
+    "nvsm-*",
+    "gpud",
+    "/opt/datadog-agent/*",
+    "/opt/datadog-packages/*",
 ];
+/// The kernel cuts a process's name to this many bytes.
+const NAME_LENGTH: usize = 15;
 
-/// One line for each GPU process and Slurm job.
-pub fn users() -> Vec<String> {
+/// One line for each GPU process and Slurm job. `ignore` adds to the known daemons.
+pub fn users(ignore: &[String]) -> Vec<String> {
     // Open files tell even when NVML is broken, as it is after an upgrade; but only root sees
     // those of other accounts.
     let from_nvml = if Uid::effective().is_root() { Some(BTreeSet::new()) } else { ask_nvml() };
-    let mut users = users_under(Path::new("/proc"), from_nvml.as_ref().unwrap_or(&BTreeSet::new()));
-    users.extend(
-        from_nvml.is_none().then(|| {
-            "without root or a working NVML, other accounts' jobs can't be ruled out".into()
-        }),
-    );
+    let mut users =
+        users_under(Path::new("/proc"), from_nvml.as_ref().unwrap_or(&BTreeSet::new()), ignore);
+    if from_nvml.is_none() {
+        users
+            .push("without root or a working NVML, other accounts' jobs can't be ruled out".into());
+    }
     users
 }
 
@@ -48,17 +58,33 @@ fn nvml_processes() -> Option<BTreeSet<u32>> {
         return Some(BTreeSet::new());
     }
     let nvml = nvml_wrapper::Nvml::init().ok()?;
-    let devices =
-        (0..nvml.device_count().unwrap_or(0)).filter_map(|index| nvml.device_by_index(index).ok());
-    Some(
-        devices
-            .flat_map(|device| device.running_compute_processes().unwrap_or_default())
-            .map(|process| process.pid)
-            .collect(),
-    )
+    let mut pids = BTreeSet::new();
+    for index in 0..nvml.device_count().ok()? {
+        let processes = nvml.device_by_index(index).ok()?.running_compute_processes().ok()?;
+        pids.extend(processes.iter().map(|process| process.pid));
+    }
+    Some(pids)
 }
 
-fn users_under(proc: &Path, known_gpu_users: &BTreeSet<u32>) -> Vec<String> {
+/// A pattern with a `/` is for the program's path, and any other for its name.
+fn is_daemon(process: &Path, name: &str, ignore: &[String]) -> bool {
+    // Only root can read another account's link, and the first argument is the next best.
+    let path = process.join("exe").read_link().unwrap_or_else(|_| {
+        let arguments = sysfs::text(process.join("cmdline")).unwrap_or_default();
+        arguments.split('\0').next().unwrap_or_default().into()
+    });
+    let mut patterns = DAEMONS.iter().copied().chain(ignore.iter().map(String::as_str));
+    patterns.any(|pattern| {
+        let matches = |text: &str| WildMatch::new(pattern).matches(text);
+        if pattern.contains('/') {
+            return matches(&path.to_string_lossy());
+        }
+        let was_cut = name.len() == NAME_LENGTH && pattern.starts_with(name);
+        was_cut || matches(name) || matches(&files::name_of(&path))
+    })
+}
+
+fn users_under(proc: &Path, known_gpu_users: &BTreeSet<u32>, ignore: &[String]) -> Vec<String> {
     let mut users = BTreeSet::new();
     let listed = sysfs::names(proc).into_iter().filter_map(|name| name.parse().ok());
     for pid in listed.chain(known_gpu_users.iter().copied()) {
@@ -69,8 +95,8 @@ fn users_under(proc: &Path, known_gpu_users: &BTreeSet<u32>) -> Vec<String> {
             let title = sysfs::text(process.join("cmdline")).unwrap_or_default();
             let job = title.split_once('[').and_then(|(_, step)| step.split(['.', ']']).next());
             users.extend(job.map(|job| format!("Slurm job {job}")));
-        } else if !DAEMONS.contains(&name.as_str())
-            && (known_gpu_users.contains(&pid) || has_gpu_open(&process))
+        } else if (known_gpu_users.contains(&pid) || has_gpu_open(&process))
+            && !is_daemon(&process, &name, ignore)
         {
             users.insert(format!("{name} (pid {pid}) is using a GPU"));
         }
@@ -92,7 +118,7 @@ mod tests {
     use super::*;
 
     #[test]
-    fn jobs_count_and_nvidia_s_daemons_do_not() {
+    fn jobs_count_and_monitoring_daemons_do_not() {
         let proc = tempfile::tempdir().unwrap();
         for (pid, name, title, file) in [
             (1, "nvidia-persiste", "", "/dev/nvidia0"),
@@ -100,6 +126,11 @@ mod tests {
             (3, "monitor", "", "/dev/nvidiactl"),
             (4, "slurmstepd", "slurmstepd: [81.batch]", "/dev/null"),
             (5, "slurmstepd", "/usr/sbin/slurmstepd infinity", "/dev/null"),
+            (6, "agent", "/opt/datadog-agent/bin/agent/agent\0run", "/dev/nvidia0"),
+            (7, "agent", "/home/alice/agent\0/opt/datadog-agent/x", "/dev/nvidia0"),
+            (8, "nvsm_core", "/usr/bin/nvsm_core", "/dev/nvidia0"),
+            (9, "gpud", "/usr/local/bin/gpud\0run", "/dev/nvidia0"),
+            (10, "site-gpu-watchd", "/usr/bin/python3\0site-gpu-watchdog", "/dev/nvidia0"),
         ] {
             let process = proc.path().join(pid.to_string());
             std::fs::create_dir_all(process.join("fd")).unwrap();
@@ -108,8 +139,9 @@ mod tests {
             std::os::unix::fs::symlink(file, process.join("fd/3")).unwrap();
         }
         assert_eq!(
-            users_under(proc.path(), &BTreeSet::new()),
-            ["Slurm job 81", "python3 (pid 2) is using a GPU"]
+            users_under(proc.path(), &BTreeSet::new(), &["site-gpu-watchdog".into()]),
+            ["Slurm job 81", "agent (pid 7) is using a GPU", "python3 (pid 2) is using a GPU"]
         );
+        assert_eq!(users_under(proc.path(), &BTreeSet::new(), &[]).len(), 4);
     }
 }

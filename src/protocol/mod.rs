@@ -38,8 +38,10 @@ pub enum Request {
     Ping,
     Facts,
     Snapshot(Scope),
-    /// Who is using the host.
-    Busy,
+    /// Who is using the host, other than these programs.
+    Busy {
+        ignore: Vec<String>,
+    },
     /// Takes the host's lock until the agent exits, and reads the journal.
     Hold(Holder),
     /// The controller has every answer, so none has to be kept for its return.

@@ -113,9 +113,9 @@ impl Session {
         drop(self.client.call(Request::StopJob(id), false, drop));
     }
 
-    /// Who is using the host.
-    pub async fn users(&self) -> Result<Vec<String>> {
-        match self.call_as_root_if_allowed(|| Request::Busy).await? {
+    /// Who is using the host, other than the programs in `ignore`.
+    pub async fn users(&self, ignore: &[String]) -> Result<Vec<String>> {
+        match self.call_as_root_if_allowed(|| Request::Busy { ignore: ignore.to_vec() }).await? {
             Reply::Busy(users) => Ok(users),
             other => Err(other.unexpected()),
         }

@@ -98,6 +98,8 @@ pub struct Target {
     pub address: String,
     /// An interpreter whose wheels may hold libnccl and libcublas.
     pub python: Option<PathBuf>,
+    /// The inventory's programs that do not make it busy.
+    pub daemons: Vec<String>,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -227,7 +229,7 @@ pub async fn run(
 async fn obstacle(target: &Target, force: bool) -> Option<Finding> {
     let users = match force {
         true => target.session.call(Request::Ping).await.map(|_| Vec::new()),
-        false => target.session.users().await,
+        false => target.session.users(&target.daemons).await,
     };
     let (code, evidence) = match users {
         Ok(users) if users.is_empty() => return None,

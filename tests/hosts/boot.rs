@@ -190,6 +190,25 @@ fn a_busy_host_is_left_alone_unless_forced() {
 }
 
 #[test]
+fn monitoring_daemons_do_not_make_a_host_busy() {
+    let Some(lab) = Lab::hosts(1) else { return };
+    // STAND-INS for daemons: copies of `sleep` that hold a GPU's device file open.
+    for daemon in ["/opt/datadog-agent/bin/agent/agent", "/usr/bin/gpud", "/opt/site-watchdog"] {
+        lab.host(1).sh(&format!(
+            "touch /dev/nvidia0; install -D /bin/sleep {daemon}
+            setsid {daemon} 600 3</dev/nvidia0 >/dev/null 2>&1 &"
+        ));
+        lab.host(1).wait_until(&format!("pidof {daemon}"));
+    }
+    lab.playbook(REBOOT_ON_CHANGE);
+    let held = lab.apply(4).says(&["the host is busy (site-watchdog (pid"]);
+    assert_eq!(held.task(1, "reboot")["reason"].to_string().matches("(pid").count(), 1);
+    lab.playbook_with("busy.ignore = ['site-*']", REBOOT_ON_CHANGE);
+    lab.converge();
+    assert_eq!(lab.host(1).boots(), 2);
+}
+
+#[test]
 fn the_controller_s_own_machine_is_not_rebooted() {
     let Some(lab) = Lab::hosts(1) else { return };
     let own = std::fs::read_to_string("/proc/sys/kernel/random/boot_id").unwrap();

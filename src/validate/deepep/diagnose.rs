@@ -104,7 +104,7 @@ impl Diagnosis {
             let session = &node.target.session;
             tokio::time::timeout(
                 QUERY_DEADLINE,
-                join(session.call(Request::Facts), session.users()),
+                join(session.call(Request::Facts), session.users(&node.target.daemons)),
             )
         });
         let mut are_active = team.iter().all(|node| !node.rails.is_empty());
