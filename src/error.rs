@@ -21,6 +21,37 @@ pub struct Details {
     /// The last lines that the failed program printed.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub output: Option<String>,
+    #[serde(default, skip_serializing_if = "ErrorKind::is_other")]
+    pub kind: ErrorKind,
+}
+
+/// The failures that code acts on. The message is for people, and no code reads it.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum ErrorKind {
+    /// The connection to an agent ended. A new one may work.
+    Lost,
+    /// No answer came in time, so the work may still be going on.
+    Stalled,
+    /// The host rebooted, or its agent died, under a step. How far that got is not known.
+    CutShort,
+    /// The host answers, but is locked by another run, or its journal can't be used.
+    Refused,
+    /// Ctrl-C came first.
+    Interrupted,
+    /// The agent asks for the sudo password.
+    NeedsPassword,
+    /// The agent asks for the content of a step's files.
+    NeedsUpload,
+    #[default]
+    #[serde(other)]
+    Other,
+}
+
+impl ErrorKind {
+    fn is_other(&self) -> bool {
+        *self == Self::Other
+    }
 }
 
 /// A place in an inventory, playbook or template. Lines and columns count from 1.
@@ -36,6 +67,15 @@ pub struct Location {
 impl Error {
     pub fn new(message: impl Display) -> Self {
         Self(Box::new(Details { message: message.to_string(), ..Details::default() }))
+    }
+
+    pub fn of_kind(mut self, kind: ErrorKind) -> Self {
+        self.0.kind = kind;
+        self
+    }
+
+    pub fn is(&self, kind: ErrorKind) -> bool {
+        self.0.kind == kind
     }
 
     /// Says what to try. The innermost hint is kept, as it is the most specific.

@@ -1,12 +1,16 @@
 //! Ctrl-C. The first asks running work to wind up; the second leaves at once.
 
+use std::io::Write;
 use std::sync::LazyLock;
 
 use tokio::signal::unix::{SignalKind, signal};
 use tokio_util::sync::CancellationToken;
 
+use crate::error::{Error, ErrorKind, Result};
+
 /// What a shell reports for a program that Ctrl-C ended.
 const EXIT_CODE: i32 = 130;
+const NOTICE: &str = "\nStopping once the running steps end. Press Ctrl-C again to leave now.\n";
 
 static REQUESTED: LazyLock<CancellationToken> = LazyLock::new(CancellationToken::new);
 
@@ -23,8 +27,9 @@ pub fn listen() {
             if is_requested() {
                 std::process::exit(EXIT_CODE);
             }
-            eprintln!("\nStopping once the running steps end. Press Ctrl-C again to leave now.");
             REQUESTED.cancel();
+            // The same Ctrl-C may have ended the reader of stderr, or that may have stopped reading.
+            std::thread::spawn(|| std::io::stderr().write_all(NOTICE.as_bytes()));
         }
     });
 }
@@ -36,4 +41,10 @@ pub fn is_requested() -> bool {
 /// `None` if Ctrl-C came first, which drops `work`.
 pub async fn unless_requested<T>(work: impl Future<Output = T>) -> Option<T> {
     REQUESTED.run_until_cancelled(work).await
+}
+
+/// Like [`unless_requested`], with Ctrl-C as an error of its own kind.
+pub async fn or_error<T>(work: impl Future<Output = Result<T>>) -> Result<T> {
+    let interrupted = || Err(Error::new("interrupted").of_kind(ErrorKind::Interrupted));
+    unless_requested(work).await.unwrap_or_else(interrupted)
 }

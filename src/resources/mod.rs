@@ -8,6 +8,7 @@ mod diff;
 mod peers;
 mod resource;
 mod step;
+mod upload;
 
 use serde::{Deserialize, Serialize};
 
@@ -16,6 +17,7 @@ pub use modprobe::Modprobe;
 pub use peers::{Offer, Peer};
 pub use resource::{Kind, Lock, Role, Treatment};
 pub use step::{Converged, Situation, Step};
+pub use upload::{Received, Upload};
 
 use action::Action;
 use resource::{Context, Dispatch, Presence, Resource};

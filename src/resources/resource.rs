@@ -4,7 +4,7 @@ use std::path::{Path, PathBuf};
 
 use serde::{Deserialize, Serialize};
 
-use super::{Converged, Diff, Offer, Outputs, Situation};
+use super::{Converged, Diff, Offer, Outputs, Situation, Upload};
 use crate::error::{Error, Result};
 use crate::facts::Scope;
 use crate::system::process::Runner;
@@ -50,6 +50,11 @@ pub trait Resource {
 
     /// Adds what it manages to the state that is compared before and after.
     fn watch(&self, _scope: &mut Scope) {}
+
+    /// The controller's files that it may ask for.
+    fn uploads(&self) -> Vec<&Upload> {
+        Vec::new()
+    }
 
     /// Reads the host and changes nothing.
     fn observe(&self, context: &Context) -> Result<Self::State>;
@@ -103,7 +108,7 @@ pub enum Treatment {
     Conditions,
     /// The name of a template beside the playbook, which arrives rendered.
     TemplateFile,
-    /// The name of a file beside the playbook, which arrives as base64.
+    /// The name of a file beside the playbook, which arrives as an [`Upload`].
     Upload,
 }
 
@@ -163,6 +168,7 @@ pub trait Dispatch {
     fn check_values(&self) -> Result<()>;
     fn needed_locks(&self, home: &Path) -> Vec<Lock>;
     fn add_to_scope(&self, scope: &mut Scope);
+    fn needed_uploads(&self) -> Vec<&Upload>;
     fn assess(&self, context: &Context) -> Result<Diff>;
     fn converge(&self, context: Context, may_disrupt: bool) -> Result<Converged>;
     fn make_offer(&self, context: &Context) -> Result<Offer>;
@@ -197,6 +203,10 @@ impl<R: Resource> Dispatch for R {
 
     fn add_to_scope(&self, scope: &mut Scope) {
         self.watch(scope);
+    }
+
+    fn needed_uploads(&self) -> Vec<&Upload> {
+        self.uploads()
     }
 
     fn assess(&self, context: &Context) -> Result<Diff> {

@@ -7,6 +7,7 @@ pub mod initrd;
 pub mod modules;
 pub mod process;
 pub mod python;
+pub mod spool;
 pub mod text;
 
 use std::path::PathBuf;

@@ -15,8 +15,9 @@ use super::{
     test::Test,
 };
 use crate::{
-    error::Result,
+    error::{Error, Result},
     protocol::{Ending, Job},
+    system::spool::Spool,
 };
 
 /// After one node has failed, the others get this long to print their side of it.
@@ -36,13 +37,38 @@ pub struct Outcome {
     pub hang: Option<String>,
 }
 
+/// An [`Outcome`] whose logs are still on disk, so that a fleet's need never be in memory at once.
+pub struct Ended {
+    /// Of each job.
+    outputs: Vec<Spool>,
+    /// If the one job was an mpirun, its ranks.
+    ranks: Option<usize>,
+    endings: Vec<Result<Ending>>,
+    hang: Option<String>,
+}
+
+impl Ended {
+    pub fn read(self) -> Outcome {
+        let read = |output: &Spool| output.read().unwrap_or_else(|why| format!("fabprov: {why}\n"));
+        let logs: Vec<_> = self.outputs.iter().map(read).collect();
+        let (logs, launcher_log) = match self.ranks {
+            Some(ranks) => mpirun::split(&logs.concat(), ranks),
+            None => (logs, String::new()),
+        };
+        Outcome { logs, launcher_log, endings: self.endings, hang: self.hang }
+    }
+}
+
 struct Watch {
-    outputs: Vec<String>,
+    /// With the bytes that each holds.
+    outputs: Vec<(Spool, usize)>,
+    /// Why a line could not be kept.
+    lost_output: Option<Error>,
     last_heard: Instant,
     first_failure: Option<Instant>,
 }
 
-pub async fn run(test: Test, team: &[&Node<'_>], settings: &Settings) -> Outcome {
+pub async fn run(test: Test, team: &[&Node<'_>], settings: &Settings) -> Ended {
     let invocations =
         team.iter().enumerate().map(|(rank, node)| node.invocation(test, team, rank, settings));
     let is_mpirun = settings.launcher == Launcher::Mpirun && team.len() > 1;
@@ -55,21 +81,18 @@ pub async fn run(test: Test, team: &[&Node<'_>], settings: &Settings) -> Outcome
         })),
     };
     jobs.iter_mut().for_each(|job| job.merge_stderr = true);
-    let (mut logs, endings, hang) = supervise(team, jobs, settings).await;
-    let mut launcher_log = String::new();
-    if is_mpirun {
-        (logs, launcher_log) = mpirun::split(&logs.concat(), team.len());
-    }
-    Outcome { logs, launcher_log, endings, hang }
+    let (outputs, endings, hang) = supervise(team, jobs, settings).await;
+    Ended { outputs, ranks: is_mpirun.then_some(team.len()), endings, hang }
 }
 
 async fn supervise(
     team: &[&Node<'_>],
     jobs: Vec<Job>,
     settings: &Settings,
-) -> (Vec<String>, Vec<Result<Ending>>, Option<String>) {
-    let outputs = vec![String::new(); jobs.len()];
-    let watch = Watch { outputs, last_heard: Instant::now(), first_failure: None };
+) -> (Vec<Spool>, Vec<Result<Ending>>, Option<String>) {
+    let outputs = jobs.iter().map(|_| Default::default()).collect();
+    let watch =
+        Watch { outputs, lost_output: None, last_heard: Instant::now(), first_failure: None };
     let watch = Arc::new(Mutex::new(watch));
     let ids: Vec<_> = jobs.iter().map(|job| job.id).collect();
     let running = team.iter().zip(jobs).enumerate().map(|(index, (node, job))| {
@@ -105,19 +128,27 @@ async fn supervise(
         (_, true) => Some(format!("it had not ended after {}", time(settings.deadline.0))),
         _ => None,
     };
-    (std::mem::take(&mut watch.lock().outputs), endings, hang)
+    let mut watch = watch.lock();
+    // Part of a log proves nothing, about the test or the host.
+    if let Some(error) = &watch.lost_output {
+        return (
+            Vec::from_iter(ids.iter().map(|_| Spool::default())),
+            vec![Err(error.clone()); ids.len()],
+            None,
+        );
+    }
+    (watch.outputs.drain(..).map(|(output, _)| output).collect(), endings, hang)
 }
 
 impl Watch {
     /// Past the limit a test counts as silent, so it is stopped and can't pass.
     fn hear(&mut self, job: usize, line: &str) {
-        let output = &mut self.outputs[job];
-        if output.len() < LOG_LIMIT {
+        let Some((output, bytes)) = self.outputs.get_mut(job) else { return };
+        if *bytes < LOG_LIMIT && self.lost_output.is_none() {
             self.last_heard = Instant::now();
-            output.extend([line, "\n"]);
-            if output.len() >= LOG_LIMIT {
-                *output += "fabprov: the rest was not kept\n";
-            }
+            *bytes += line.len() + 1;
+            let rest = if *bytes >= LOG_LIMIT { "fabprov: the rest was not kept\n" } else { "" };
+            self.lost_output = output.append(&format!("{line}\n{rest}")).err();
         }
     }
 }

@@ -170,8 +170,9 @@ async fn run_test(context: &Context<'_>, test: Test, team: &[&Node<'_>]) -> Vali
     }
     let counters = || OptionFuture::from(test.uses_adapters().then(|| traffic(team)));
     let before = counters().await;
-    let outcome = launch::run(test, team, settings).await;
+    let ended = launch::run(test, team, settings).await;
     let after = counters().await;
+    let outcome = ended.read();
 
     let mut readings = before.into_iter().flatten().zip(after.into_iter().flatten());
     let members = team.iter().map(|node| Member {

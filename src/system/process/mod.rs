@@ -1,18 +1,17 @@
 //! Runs programs with no input, a deadline, and their last line as progress.
 
+mod child;
+mod family;
+
 use std::collections::BTreeMap;
 use std::ffi::OsStr;
-use std::fs::File;
-use std::io::{ErrorKind, Read};
-use std::os::fd::{AsFd, OwnedFd};
-use std::os::unix::process::CommandExt;
-use std::process::{Child, Command, ExitStatus, Stdio};
+use std::io::ErrorKind;
+use std::process::{Command, ExitStatus};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use nix::poll::{PollFd, PollFlags, poll};
-use nix::sys::signal::{Signal, killpg};
-use nix::unistd::Pid;
+pub use child::{Child, Stream};
+pub use family::{Family, is_stopped};
 
 use crate::error::{Context, Error, Result};
 
@@ -23,13 +22,14 @@ const KEPT_BYTES: usize = 16 << 20;
 const SHOWN_LINES: usize = 40;
 const SHOWN_BYTES: usize = 16 << 10;
 const PROGRESS_INTERVAL: Duration = Duration::from_millis(200);
-const KILL_GRACE: Duration = Duration::from_secs(3);
+const READING: &str = "reading a program's output";
 
 pub struct Runner {
     began: Instant,
     timeout: Duration,
     env: BTreeMap<String, String>,
     progress: Progress,
+    family: Family,
 }
 
 pub struct Finished {
@@ -57,7 +57,7 @@ impl Finished {
 
 impl Runner {
     pub fn new(timeout: Duration, env: BTreeMap<String, String>, progress: Progress) -> Self {
-        Self { began: Instant::now(), timeout, env, progress }
+        Self { began: Instant::now(), timeout, env, progress, family: Family::default() }
     }
 
     /// For reads outside any task.
@@ -67,12 +67,22 @@ impl Runner {
 
     /// With the same deadline, for programs whose output is data and not progress.
     pub fn muted(&self) -> Self {
-        Self { env: self.env.clone(), progress: Arc::new(drop), ..*self }
+        Self {
+            env: self.env.clone(),
+            progress: Arc::new(drop),
+            family: self.family.clone(),
+            ..*self
+        }
     }
 
     /// The variables that the task sets.
     pub fn env(&self) -> &BTreeMap<String, String> {
         &self.env
+    }
+
+    /// All that its programs start.
+    pub fn family(&self) -> &Family {
+        &self.family
     }
 
     pub fn time_left(&self) -> Duration {
@@ -103,17 +113,17 @@ impl Runner {
     }
 
     pub fn try_run(&self, command: &mut Command) -> Result<Finished> {
-        command.stdin(Stdio::null()).stdout(Stdio::piped()).stderr(Stdio::piped()).process_group(0);
-        let mut child = command.spawn().map_err(|error| cannot_start(command, &error))?;
-        let mut output = Output::of(&mut child);
+        let mut child = Child::start(command, "", &self.family)
+            .map_err(|error| cannot_start(command, &error))?;
+        let mut output = Output::default();
         let mut reported = Instant::now();
         let status = loop {
-            output.read(50)?;
-            if let Some(status) = child.try_wait().context("waiting for a program")? {
+            child.read(&mut |stream, bytes| output.add(stream, bytes)).context(READING)?;
+            if let Some(status) = child.exit_status().context("waiting for a program")? {
                 break status;
             }
             if self.time_left().is_zero() {
-                stop(&mut child);
+                child.end_family();
                 let timeout = humantime::format_duration(self.timeout);
                 return Err(Error::new(format!("{} timed out after {timeout}", describe(command)))
                     .with_output(output.tail())
@@ -126,12 +136,9 @@ impl Runner {
                 reported = Instant::now();
             }
         };
-        // A daemon that it started may hold the pipes open, so take only what is there now.
-        let exited = Instant::now();
-        while output.read(0)? && exited.elapsed() < Duration::from_secs(1) {}
-        let tail = output.tail();
-        let [stdout, stderr] = output.streams.map(|stream| stream.bytes);
-        Ok(Finished { status, stdout, stderr, tail })
+        child.read_rest(&mut |stream, bytes| output.add(stream, bytes)).context(READING)?;
+        child.leave_daemons();
+        Ok(Finished { status, tail: output.tail(), stdout: output.stdout, stderr: output.stderr })
     }
 }
 
@@ -160,81 +167,55 @@ fn describe(command: &Command) -> String {
     }
 }
 
-/// Ends the child and everything that it started.
-fn stop(child: &mut Child) {
-    let group = Pid::from_raw(child.id().cast_signed());
-    for signal in [Signal::SIGTERM, Signal::SIGKILL] {
-        let _ = killpg(group, signal);
-        let sent = Instant::now();
-        while matches!(child.try_wait(), Ok(None)) && sent.elapsed() < KILL_GRACE {
-            std::thread::sleep(Duration::from_millis(10));
-        }
-    }
-}
-
-struct Stream {
-    pipe: Option<File>,
-    bytes: Vec<u8>,
-}
-
+#[derive(Default)]
 struct Output {
-    streams: [Stream; 2],
+    stdout: Vec<u8>,
+    stderr: Vec<u8>,
+    /// The end of both, as they arrived.
     mixed: Vec<u8>,
+    mixed_was_cut: bool,
     fresh: bool,
 }
 
-fn append_bounded(kept: &mut Vec<u8>, more: &[u8], limit: usize) {
+/// Says whether the beginning had to go.
+fn append_bounded(kept: &mut Vec<u8>, more: &[u8], limit: usize) -> bool {
     kept.extend_from_slice(more);
-    if kept.len() > 2 * limit {
+    let is_too_long = kept.len() > 2 * limit;
+    if is_too_long {
         kept.drain(..kept.len() - limit);
     }
+    is_too_long
 }
 
 impl Output {
-    fn of(child: &mut Child) -> Self {
-        let pipes =
-            [child.stdout.take().map(OwnedFd::from), child.stderr.take().map(OwnedFd::from)];
-        let streams = pipes.map(|pipe| Stream { pipe: pipe.map(File::from), bytes: Vec::new() });
-        Self { streams, mixed: Vec::new(), fresh: false }
+    fn add(&mut self, stream: Stream, bytes: &[u8]) {
+        let kept = if stream == Stream::Stdout { &mut self.stdout } else { &mut self.stderr };
+        append_bounded(kept, bytes, KEPT_BYTES);
+        self.mixed_was_cut |= append_bounded(&mut self.mixed, bytes, SHOWN_BYTES);
+        self.fresh = true;
     }
 
-    /// Waits up to `wait_ms` for output, and says whether a pipe had anything to tell.
-    fn read(&mut self, wait_ms: u8) -> Result<bool> {
-        let pipes = self.streams.iter().filter_map(|stream| stream.pipe.as_ref());
-        let mut polled: Vec<_> =
-            pipes.map(|pipe| PollFd::new(pipe.as_fd(), PollFlags::POLLIN)).collect();
-        // With both pipes closed, the exit is at hand.
-        let wait_ms = if polled.is_empty() { wait_ms.min(1) } else { wait_ms };
-        match poll(&mut polled, wait_ms) {
-            Ok(_) | Err(nix::Error::EINTR) => {}
-            Err(error) => return Err(error).context("waiting for a program's output"),
+    /// Without the line, or else the word, that a cut fell in: part of a secret can't be masked.
+    fn shown(&self) -> String {
+        let text = String::from_utf8_lossy(&self.mixed);
+        if !self.mixed_was_cut {
+            return text.into();
         }
-        let ready: Vec<bool> = polled.iter().map(|pipe| pipe.any().unwrap_or(true)).collect();
-        let open = self.streams.iter_mut().filter(|stream| stream.pipe.is_some());
-        let mut buffer = [0; 64 << 10];
-        for (stream, _) in open.zip(&ready).filter(|(_, ready)| **ready) {
-            match stream.pipe.as_mut().map(|pipe| pipe.read(&mut buffer)) {
-                Some(Ok(count @ 1..)) => {
-                    append_bounded(&mut stream.bytes, &buffer[..count], KEPT_BYTES);
-                    append_bounded(&mut self.mixed, &buffer[..count], SHOWN_BYTES);
-                    self.fresh = true;
-                }
-                _ => stream.pipe = None,
-            }
-        }
-        Ok(ready.contains(&true))
+        let text = text.trim_end();
+        let after_cut = text.split_once('\n').or_else(|| text.split_once(char::is_whitespace));
+        after_cut.map_or("(a line that is too long to show)", |(_, rest)| rest).into()
     }
 
     fn fresh_line(&mut self) -> Option<String> {
         std::mem::take(&mut self.fresh).then_some(())?;
-        let text = String::from_utf8_lossy(&self.mixed);
+        let text = self.shown();
         let line = text.rsplit(['\n', '\r']).map(str::trim).find(|line| !line.is_empty())?;
         // Whole, because a secret that is cut short could not be masked.
         Some(line.into())
     }
 
     fn tail(&self) -> String {
-        let text = String::from_utf8_lossy(&self.mixed);
+        let text = self.shown();
         let lines: Vec<_> = text.lines().collect();
         lines[lines.len().saturating_sub(SHOWN_LINES)..].join("\n")
     }
@@ -242,6 +223,9 @@ impl Output {
 
 #[cfg(test)]
 mod tests {
+    use nix::sys::signal::Signal;
+    use nix::unistd::Pid;
+
     use super::*;
 
     fn sh(script: &str, timeout_ms: u64) -> Result<String> {
@@ -266,6 +250,45 @@ mod tests {
         let pid = sh("sleep 600 & echo $!", 60_000).unwrap();
         let pid = Pid::from_raw(pid.trim().parse().unwrap());
         nix::sys::signal::kill(pid, Signal::SIGKILL).expect("it was still running");
+    }
+
+    #[test]
+    fn a_daemon_that_prints_after_the_step_lives() {
+        let folder = tempfile::tempdir().unwrap();
+        let daemon =
+            "until [ -e go ]; do sleep 0.01; done; (seq 100000); echo $? >new; mv new status";
+        sh(&format!("cd {}; nohup sh -c '{daemon}' &", folder.path().display()), 60_000).unwrap();
+        std::fs::write(folder.path().join("go"), "").unwrap();
+        let status = folder.path().join("status");
+        sh(&format!("until [ -e {} ]; do sleep 0.01; done", status.display()), 60_000).unwrap();
+        assert_eq!(std::fs::read_to_string(status).unwrap(), "0\n");
+    }
+
+    #[test]
+    #[cfg(target_os = "linux")]
+    fn a_timeout_ends_what_left_the_process_group() {
+        let mut runner = Runner::quiet(Duration::from_secs(60));
+        // Its parent has exited, so only the mark ties it to the step.
+        let orphan = "setsid sh -c 'echo $$; exec sleep 600 >&-' &";
+        let mut pids =
+            runner.run(runner.command("sh").args(["-c", &format!("echo $({orphan})")])).unwrap();
+        runner.timeout = runner.began.elapsed() + Duration::from_millis(500);
+        let script =
+            "env -i setsid sleep 600 & echo $!; timeout 600 sleep 600 & echo $!; sleep 600";
+        let error = runner.run(runner.command("sh").args(["-c", script])).unwrap_err();
+        pids += error.details().output.as_deref().unwrap_or_default();
+        assert!(!pids.trim().is_empty());
+        for pid in pids.lines() {
+            let arguments = std::fs::read(format!("/proc/{pid}/cmdline")).unwrap_or_default();
+            assert!(arguments.is_empty(), "{pid} is still running");
+        }
+    }
+
+    #[test]
+    fn a_cut_never_shows_part_of_a_line() {
+        let error = sh("for i in $(seq 12); do printf 'start%04000d\\n' 0; done; exit 1", 60_000);
+        let shown = error.unwrap_err().details().output.clone().unwrap();
+        assert!(shown.lines().all(|line| line.starts_with("start")));
     }
 
     #[test]
