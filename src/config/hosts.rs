@@ -186,6 +186,16 @@ impl Host {
     }
 }
 
+/// The items of `gpu[01-04,07],login`.
+pub(super) fn split_host_list(list: &str) -> impl Iterator<Item = &str> {
+    let mut in_range = false;
+    let is_separator = move |c: char| {
+        in_range = c == '[' || (in_range && c != ']');
+        c == ',' && !in_range
+    };
+    list.split(is_separator).map(str::trim)
+}
+
 /// `gpu[01-16]` and `rack[1,3]-gpu[1-4]`. Leading zeros set the width.
 pub fn expand_hosts(pattern: &str) -> Result<Vec<String>> {
     let bad = |why: &str| {

@@ -85,8 +85,39 @@ fn ini_and_yaml_import_alike() {
 
 #[test]
 fn an_mpi_hostfile_gives_hosts_and_no_ports() {
-    let (folder, _) = import("# job\na.example slots=8 max_slots=8\nb.example:8\na.example\n");
+    let (folder, printed) =
+        import("# job\na.example slots=8 max_slots=8\nb.example:8\na.example\n");
     assert_eq!(hosts(&folder), ["a.example a.example", "b.example b.example"]);
+    assert_has(&printed, &["`:8` after a host: it is read as MPI slots"]);
+}
+
+#[test]
+fn lists_of_hosts_import_as_people_type_them() {
+    for text in [
+        "gpu01 slots=8\rgpu02 slots=8\rgpu09 slots=8\r",
+        "gpu[01-02],gpu09\n",
+        "gpu[01,02,09]",
+        "gpu01,gpu02, gpu09,",
+        "gpu01 gpu02\tgpu09 # ours",
+        "gpu01 slots = 8\ngpu02 slots =8\ngpu09 slots= 8 max_slots = 8\n",
+    ] {
+        assert_eq!(hosts(&import(text).0), ["gpu01 gpu01", "gpu02 gpu02", "gpu09 gpu09"], "{text}");
+    }
+    assert_eq!(hosts(&import("a,b,c").0), ["a a", "b b", "c c"]);
+    let (folder, _) = import("192.0.2.1:2222\nme@192.0.2.2:222\n");
+    assert_eq!(hosts(&folder), ["192.0.2.1 192.0.2.1 2222", "192.0.2.2 192.0.2.2 me 222"]);
+}
+
+#[test]
+fn yaml_values_mean_what_they_do_to_ansible() {
+    let (folder, _) = import(
+        "all:\n  hosts:\n    no:\n    007:\n  vars:\n    a: no\n    b: Off\n    c: 'no'\n    d: [yes, n]\n\
+         \x20   on: { off: ON }\n    mode: 0644\n    e: !!str no\nungrouped:\n  vars: { f: 1 }\n",
+    );
+    assert_eq!(hosts(&folder), ["no no ungrouped", "007 007 ungrouped"]);
+    let vars = "a = false\nb = false\nc = \"no\"\nd = [true, \"n\"]\non = { off = true }\n\
+                mode = \"0644\"\ne = \"no\"\n";
+    assert_has(&folder.read("inventory.toml"), &[vars]);
 }
 
 #[test]
@@ -97,6 +128,12 @@ fn what_cannot_be_imported_writes_nothing() {
         ("[gpu]\n; a\n".into(), "lists no hosts"),
         ("a ansible_host=<ip>\n".into(), "the address of a"),
         ("[gpu]\na user root\n".into(), "hosts:2:"),
+        ("192.0.2.1 node1\n".into(), "not clear which words"),
+        ("node1,192.0.2.1\n".into(), "not clear which words"),
+        ("node1 8\n".into(), "not clear which words"),
+        ("Our GPU hosts\nnode1\n".into(), "not clear which words"),
+        ("[gpu]\na ansible_user = me\n".into(), "no space around `=`"),
+        ("a\u{a0}slots=8\n".into(), "no-break space"),
         ("all:\n  hosts: [a\n".into(), "not valid YAML"),
         (format!("---\nk0: &k0 [x]\n{aliases}"), "aliases expand to too much"),
     ] {

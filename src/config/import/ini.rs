@@ -1,4 +1,4 @@
-//! Ansible's INI inventories. An MPI hostfile is one too, with no sections and `slots=` as variables.
+//! Ansible's INI inventories. An MPI hostfile or a plain list of hosts is one too, with no sections.
 
 use std::sync::Arc;
 
@@ -6,7 +6,12 @@ use toml::{Table, Value};
 
 use super::Draft;
 use crate::config::document::{Source, Span};
+use crate::config::hosts::split_host_list;
 use crate::error::{Error, Result};
+
+const SLOT_KEYS: [&str; 4] = ["slots", "max_slots", "max-slots", "cpu"];
+/// In a hostfile's `host:N`, more than this is a port. No machine has so many slots.
+const MOST_SLOTS: u16 = 1023;
 
 enum Section {
     Hosts(String),
@@ -28,14 +33,17 @@ fn value(text: &str) -> Value {
 
 pub fn read(source: &Arc<Source>, draft: &mut Draft) -> Result<()> {
     let mut section = Section::Hosts("ungrouped".into());
-    // MPICH and Intel MPI write `host:8` for eight slots. Only a file with sections means a port.
     let is_hostfile = !source.text.contains("ansible_")
-        && !source.text.lines().any(|line| line.trim_start_matches('\u{feff}').starts_with('['));
-    for (number, line) in source.text.trim_start_matches('\u{feff}').lines().enumerate() {
+        && !source.text.lines().any(|line| line.trim_start().starts_with('['));
+    for (number, line) in source.text.lines().enumerate() {
         let line = line.trim();
         if !line.is_empty() && !line.starts_with(['#', ';']) {
             read_line(line, is_hostfile, &mut section, draft).map_err(|error| {
-                error.at(Span { source: source.clone(), offset: 0 }.lines_on(number).location())
+                let span = Span { source: source.clone(), offset: 0 }.lines_on(number);
+                match span.unseen_cause() {
+                    Some(cause) => span.error(error).hint(cause),
+                    None => error.at(span.location()),
+                }
             })?;
         }
     }
@@ -62,10 +70,6 @@ fn read_line(
         };
         return Ok(());
     }
-    let not_a_setting = |word: &str| {
-        Error::new(format!("expected KEY=VALUE, not `{word}`"))
-            .hint("put a value with spaces in quotes")
-    };
     match section {
         Section::Children(group) => {
             draft.group(group).children.extend(line.split_whitespace().next().map(String::from))
@@ -80,21 +84,74 @@ fn read_line(
                 unquoted.map_or_else(|| value(text.trim()), Value::from),
             );
         }
-        Section::Hosts(group) => {
-            let words = shlex::split(line).ok_or_else(|| Error::new("a quote is not closed"))?;
-            let Some((login, settings)) = words.split_first() else { return Ok(()) };
-            let mut vars = Table::new();
-            for word in settings.iter().take_while(|word| !word.starts_with(';')) {
-                let (key, text) = word.split_once('=').ok_or_else(|| not_a_setting(word))?;
-                if !["slots", "max_slots", "max-slots", "cpu"].contains(&key) {
-                    vars.insert(key.into(), value(text));
-                }
-            }
-            let host = login
-                .split_once(':')
-                .filter(|(_, slots)| is_hostfile && slots.parse::<u32>().is_ok());
-            draft.add_hosts(host.map_or(login, |(host, _)| host), group, vars)?;
-        }
+        Section::Hosts(group) => read_hosts(line, is_hostfile, group, draft)?,
     }
     Ok(())
+}
+
+fn not_a_setting(word: &str) -> Error {
+    Error::new(format!("expected KEY=VALUE, not `{word}`"))
+        .hint("put no space around `=`, and put a value with spaces in quotes")
+}
+
+fn read_hosts(line: &str, is_hostfile: bool, group: &str, draft: &mut Draft) -> Result<()> {
+    // Open MPI takes `slots = 8` too.
+    let line = match is_hostfile {
+        true => line.split('=').map(str::trim).collect::<Vec<_>>().join("="),
+        false => line.to_owned(),
+    };
+    let mut words = shlex::split(&line).ok_or_else(|| Error::new("a quote is not closed"))?;
+    words.truncate(words.iter().take_while(|word| !word.starts_with(';')).count());
+    let names = match is_hostfile {
+        true => words.iter().take_while(|word| !word.contains('=')).count().max(1),
+        false => 1,
+    };
+    let Some((names, settings)) = words.split_at_checked(names) else { return Ok(()) };
+    let mut vars = Table::new();
+    for word in settings {
+        let setting = word.split_once('=').filter(|(key, _)| !key.is_empty());
+        let (key, text) = setting.ok_or_else(|| not_a_setting(word))?;
+        if !SLOT_KEYS.contains(&key) {
+            vars.insert(key.into(), value(text));
+        }
+    }
+    let names = names.join(",");
+    let logins: Vec<_> = split_host_list(&names).filter(|login| !login.is_empty()).collect();
+    check_is_a_list(&logins, !line.contains(','))?;
+    for login in logins {
+        let login = if is_hostfile { without_slots(login, draft) } else { login };
+        draft.add_hosts(login, group, vars.clone())?;
+    }
+    Ok(())
+}
+
+/// A line of several words may also be a row of a table, as in /etc/hosts, or a sentence.
+fn check_is_a_list(logins: &[&str], only_spaces_between: bool) -> Result<()> {
+    let is_address = |login: &&&str| login.parse::<std::net::IpAddr>().is_ok();
+    let is_number = |login: &&str| login.parse::<u64>().is_ok();
+    let is_numbered = |login: &&str| login.contains(|c: char| c.is_ascii_digit());
+    let addresses = logins.iter().filter(is_address).count();
+    let is_row = (0 < addresses && addresses < logins.len()) || logins.iter().any(is_number);
+    let is_prose = only_spaces_between && !logins.iter().all(is_numbered);
+    match logins.len() > 1 && (is_row || is_prose) {
+        true => Err(Error::new("it is not clear which words of this line are hosts").hint(
+            "write one host on each line, with any settings as in `node1 ansible_host=192.0.2.1`; \
+             begin a comment with #",
+        )),
+        false => Ok(()),
+    }
+}
+
+/// MPICH and Intel MPI write `host:8` for eight slots.
+fn without_slots<'a>(login: &'a str, draft: &mut Draft) -> &'a str {
+    let Some((host, number)) = login.split_once(':') else { return login };
+    match number.parse::<u16>() {
+        Ok(..=MOST_SLOTS) if !host.contains('@') => {
+            draft.left_out.insert(format!(
+                "`:{number}` after a host: it is read as MPI slots; if it is a port, set `port`"
+            ));
+            host
+        }
+        _ => login,
+    }
 }

@@ -6,11 +6,12 @@ mod yaml;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::Path;
+use std::sync::Arc;
 
 use toml::{Table, Value};
 
 use super::document::Source;
-use super::hosts::{MAX_HOSTS, expand_hosts};
+use super::hosts::{MAX_HOSTS, expand_hosts, split_host_list};
 use crate::error::{Error, Result};
 
 /// Hosts, groups and variables as Ansible has them.
@@ -20,6 +21,8 @@ pub struct Draft {
     names: Vec<String>,
     host_vars: BTreeMap<String, Table>,
     groups: BTreeMap<String, Group>,
+    /// What a reader could not carry over, each with the reason.
+    left_out: BTreeSet<String>,
 }
 
 #[derive(Default)]
@@ -31,8 +34,11 @@ struct Group {
 
 impl Draft {
     pub fn import(path: &Path) -> Result<Self> {
-        let source = Source::read(path)?;
-        let text = source.text.trim_start_matches('\u{feff}');
+        let saved = Source::read(path)?;
+        let text = saved.text.trim_start_matches('\u{feff}').replace("\r\n", "\n");
+        let text = text.replace('\r', "\n");
+        let source = Arc::new(Source { name: saved.name.clone(), folder: "".into(), text });
+        let text = &source.text;
         let mut lines = text
             .lines()
             .map(str::trim)
@@ -50,9 +56,9 @@ impl Draft {
         }
     }
 
-    /// `[user@]host[:port]`, where the host may hold ranges.
-    pub fn add_login(&mut self, login: &str) -> Result<()> {
-        self.add_hosts(login, "all", Table::new())
+    /// `[user@]host[:port]`, where the host may hold ranges; or several, with commas between.
+    pub fn add_login(&mut self, logins: &str) -> Result<()> {
+        split_host_list(logins).try_for_each(|login| self.add_hosts(login, "all", Table::new()))
     }
 
     fn add_hosts(&mut self, login: &str, group: &str, mut vars: Table) -> Result<()> {
@@ -106,6 +112,12 @@ impl Draft {
             }
         }
         found.retain(|name| !["all", "ungrouped"].contains(name));
+        // It is a group like any other only where it sets variables.
+        let sets_variables =
+            |group: &Group| group.vars.keys().any(|name| !name.starts_with("ansible_"));
+        if found.is_empty() && self.groups.get("ungrouped").is_some_and(sets_variables) {
+            found.push("ungrouped");
+        }
         found
     }
 }

@@ -122,7 +122,7 @@ impl Draft {
             name != "address" && connections.iter().all(|own| own.get(name) == Some(value))
         });
 
-        let mut left_out = BTreeSet::new();
+        let mut left_out = self.left_out.clone();
         let of_all = self
             .groups
             .get("all")

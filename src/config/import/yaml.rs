@@ -1,6 +1,8 @@
 //! Ansible's YAML inventories.
 
 use toml::{Table, Value};
+use yaml_rust2::parser::{Event, MarkedEventReceiver, Parser};
+use yaml_rust2::scanner::{Marker, TScalarStyle};
 use yaml_rust2::{Yaml, YamlLoader};
 
 use super::Draft;
@@ -11,12 +13,69 @@ const MAX_ALIASED_BYTES: usize = 256 << 20;
 
 pub fn read(text: &str, draft: &mut Draft) -> Result<()> {
     refuse_nested_aliases(text)?;
-    let documents = YamlLoader::load_from_str(text).context("it is not valid YAML")?;
-    documents.iter().flat_map(entries).try_for_each(|(name, group)| read_group(&name, group, draft))
+    // A loader that is fed events keeps its errors to itself, so they come from a load of its own.
+    YamlLoader::load_from_str(text).context("it is not valid YAML")?;
+    let mut reader = AnsibleScalars::default();
+    Parser::new_from_str(text).load(&mut reader, true).context("it is not valid YAML")?;
+    reader
+        .loader
+        .documents()
+        .iter()
+        .flat_map(entries)
+        .try_for_each(|(name, group)| read_group(&name, group, draft))
+}
+
+/// Ansible reads YAML 1.1, where a bare `no` or `off` is false. The loader reads YAML 1.2.
+#[derive(Default)]
+struct AnsibleScalars {
+    loader: YamlLoader,
+    /// For each open table, whether its last node was a key; `None` for a list.
+    open: Vec<Option<bool>>,
+}
+
+impl AnsibleScalars {
+    /// Counts a node, and says whether it is a key.
+    fn next_is_key(&mut self) -> bool {
+        let Some(Some(was_key)) = self.open.last_mut() else { return false };
+        *was_key = !*was_key;
+        *was_key
+    }
+}
+
+impl MarkedEventReceiver for AnsibleScalars {
+    fn on_event(&mut self, mut event: Event, mark: Marker) {
+        match &mut event {
+            Event::Scalar(text, style, _, tag) => {
+                let is_key = self.next_is_key();
+                match text.as_str() {
+                    _ if is_key => *style = TScalarStyle::DoubleQuoted,
+                    _ if *style != TScalarStyle::Plain || tag.is_some() => {}
+                    "yes" | "Yes" | "YES" | "on" | "On" | "ON" => *text = "true".into(),
+                    "no" | "No" | "NO" | "off" | "Off" | "OFF" => *text = "false".into(),
+                    "Null" | "NULL" => *text = "null".into(),
+                    // A mode such as 0644, or a mask such as 0x10, keeps its spelling.
+                    _ if Yaml::from_str(text)
+                        .as_i64()
+                        .is_some_and(|it| it.to_string() != *text) =>
+                    {
+                        *style = TScalarStyle::DoubleQuoted
+                    }
+                    _ => {}
+                }
+            }
+            Event::MappingStart(..) | Event::SequenceStart(..) => {
+                self.next_is_key();
+                self.open.push(matches!(event, Event::MappingStart(..)).then_some(false));
+            }
+            Event::MappingEnd | Event::SequenceEnd => drop(self.open.pop()),
+            Event::Alias(_) => drop(self.next_is_key()),
+            _ => {}
+        }
+        self.loader.on_event(event, mark);
+    }
 }
 
 fn refuse_nested_aliases(text: &str) -> Result<()> {
-    use yaml_rust2::parser::{Event, Parser};
     let (mut parser, mut open, mut sizes, mut total) =
         (Parser::new_from_str(text), Vec::new(), std::collections::HashMap::new(), 0);
     while let Ok((event, _)) = parser.next_token() {
