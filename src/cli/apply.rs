@@ -92,6 +92,7 @@ impl Apply {
         }
 
         let mut recording = Recording::begin(Store::beside(&self.hosts.inventory), Command::Apply);
+        recording.name_hosts(project.hosts.iter().map(|(host, _)| &host.name));
         recording.run.hosts = fleet.apply(&permissions).await;
         let mut validation = None;
         if !self.no_validate && !suites.declared.is_empty() && !interrupt::is_requested() {
@@ -121,7 +122,7 @@ impl Apply {
         }
         recording.run.states = fleet.close().await;
         if let Some(validation) = validation {
-            recording.judge(validation, suites.baseline, self.suites.accept);
+            recording.judge(validation, suites.baseline, self.suites.accept, force);
         }
         Ok(recording.finish(json))
     }

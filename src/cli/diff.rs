@@ -4,7 +4,7 @@ use std::path::Path;
 
 use clap::Args;
 
-use super::{Exit, Stored, print_json, print_prose};
+use super::{Exit, Stored, print_json, print_prose, tell};
 use crate::error::{Error, Result};
 use crate::profiles::Catalog;
 use crate::runs::{BaselineSettings, Comparison, Run};
@@ -25,6 +25,10 @@ pub struct Diff {
     stored: Stored,
 }
 
+pub(super) fn warn_of_skipped_run(id: u32, why: Error) {
+    tell(&format!("warning: run {id} is left out: {}", ui::text::error(&why)));
+}
+
 impl Diff {
     /// Those that are named, then the latest.
     fn runs(&self, count: usize) -> Result<Vec<Run>> {
@@ -40,7 +44,7 @@ impl Diff {
         let missing = count.checked_sub(runs.len()).ok_or_else(|| {
             Error::new("--hosts compares within one run").hint("name one run, or none")
         })?;
-        runs.extend(store.latest(missing)?);
+        runs.extend(store.latest(missing, warn_of_skipped_run)?);
         Ok(runs)
     }
 

@@ -6,8 +6,7 @@ use super::{Exit, print_json, print_prose, tell};
 use crate::error::{Error, Result};
 use crate::interrupt;
 use crate::runs::{
-    Baseline, BaselineSettings, Command, Difference, Ending, HostReport, Recorder, Run, Store,
-    TaskReport,
+    BaselineSettings, Command, Difference, Ending, HostReport, Recorder, Run, Store, TaskReport,
 };
 use crate::ui;
 use crate::validate::{Code, Finding, Subject, Validation};
@@ -17,43 +16,60 @@ pub struct Recording {
     store: Store,
     /// A folder that can't be written is no reason to leave a fleet as it is.
     recorder: Option<Recorder>,
+    /// The last attempt to store the run succeeded.
+    is_stored: bool,
 }
 
-fn warn_unless_ok<T>(result: Result<T>) -> Option<T> {
+fn warn_unless_ok<T>(what: &str, result: Result<T>) -> Option<T> {
     result
         .inspect_err(|error| {
-            tell(&format!(
-                "warning: this run is not stored: {}",
-                ui::text::error(&Error::new(error))
-            ))
+            tell(&format!("warning: {what} is not stored: {}", ui::text::error(&Error::new(error))))
         })
         .ok()
 }
 
 impl Recording {
     pub fn begin(store: Store, command: Command) -> Self {
-        let recorder = warn_unless_ok(store.begin(command));
+        let recorder = warn_unless_ok("this run", store.begin(command));
         ui::progress::also_write_to(recorder.as_ref().and_then(Recorder::progress_log));
         interrupt::listen();
         let run = recorder
             .as_ref()
             .map_or(Run { command, ..Run::default() }, |recorder| recorder.run.clone());
-        Self { run, store, recorder }
+        Self { run, store, recorder, is_stored: false }
+    }
+
+    /// Stores which hosts the run is for, in case it is killed.
+    pub fn name_hosts<'a>(&mut self, names: impl IntoIterator<Item = &'a String>) {
+        let report = |name: &String| HostReport { name: name.clone(), ..HostReport::default() };
+        self.run.hosts = names.into_iter().map(report).collect();
+        self.save();
     }
 
     pub fn save(&mut self) {
         if let Some(recorder) = &self.recorder {
-            warn_unless_ok(recorder.save(&mut self.run));
+            self.is_stored = warn_unless_ok("this run", recorder.save(&mut self.run)).is_some();
         }
     }
 
     /// Needs the hosts and their states in `run`. With `accept`, the figures become the baseline.
-    pub fn judge(&mut self, validation: Validation, settings: BaselineSettings, accept: bool) {
+    /// Those of a `forced` run, whose hosts may have been busy, do so only then.
+    pub fn judge(
+        &mut self,
+        validation: Validation,
+        settings: BaselineSettings,
+        accept: bool,
+        forced: bool,
+    ) {
         let has_figures = !validation.measurements.is_empty();
         self.run.validation = Some(validation);
+        // Where the file system has no locks, the baseline is still worth having.
+        let _lock = has_figures.then(|| self.store.lock_baseline().ok());
         let (mut baseline, findings) = match self.store.baseline() {
             _ if !has_figures => (None, Vec::new()),
-            stored if accept => (Some(stored.unwrap_or_else(|_| Baseline::default())), Vec::new()),
+            stored if accept && !self.store.has_newer_baseline() => {
+                (Some(stored.unwrap_or_default()), Vec::new())
+            }
             Ok(stored) => {
                 let regressions = stored
                     .regressions(&self.run, settings.tolerance.0, |id| self.store.load(id).ok());
@@ -67,9 +83,15 @@ impl Recording {
             validation.findings.extend(findings);
             validation.conclude()
         });
-        let may_learn = self.recorder.is_some() && !interrupt::is_requested();
+        let may_learn =
+            self.recorder.is_some() && !interrupt::is_requested() && (accept || !forced);
         match baseline.take_if(|baseline| may_learn && baseline.learn(&self.run, accept)) {
-            Some(baseline) => drop(warn_unless_ok(self.store.save_baseline(&baseline))),
+            Some(baseline) => {
+                warn_unless_ok("the baseline", self.store.save_baseline(&baseline));
+            }
+            None if accept && self.store.has_newer_baseline() => {
+                tell("warning: no figure was accepted, as a later release wrote the baseline\n")
+            }
             None if accept => {
                 tell("warning: no figure was accepted, as none comes from a host that passed\n")
             }
@@ -110,7 +132,7 @@ impl Recording {
         if run.command == Command::Apply {
             end += &ui::tasks::summary(&run.hosts);
         }
-        if self.recorder.is_some() {
+        if self.is_stored {
             end += &format!(
                 "Stored as run {} in {}\n",
                 run.id,
@@ -146,7 +168,7 @@ impl Recording {
         });
         print_json(
             Body {
-                run: self.recorder.as_ref().map(|_| run.id),
+                run: self.is_stored.then_some(run.id),
                 hosts: hosts.collect(),
                 validation: &run.validation,
             },

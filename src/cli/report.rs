@@ -5,6 +5,7 @@ use std::path::PathBuf;
 use clap::Args;
 use serde::Serialize;
 
+use super::diff::warn_of_skipped_run;
 use super::{Exit, Stored, print, print_json, tell};
 use crate::error::{Context, Result};
 use crate::runs::Baseline;
@@ -33,12 +34,12 @@ impl Report {
         // Not the last good run: a report must not pass off an older result as the latest.
         let run = match self.run.or(store.ids().pop()) {
             Some(id) => store.load(id)?,
-            None => store.latest(1)?.remove(0),
+            None => store.latest(1, warn_of_skipped_run)?.remove(0),
         };
         let earlier = match self.since {
             Some(id) => Some(store.load(id)?),
             None => (store.ids().into_iter().rev().filter(|id| *id < run.id))
-                .filter_map(|id| store.load(id).ok())
+                .filter_map(|id| store.load(id).map_err(|why| warn_of_skipped_run(id, why)).ok())
                 .find(|earlier| earlier.hosts.iter().any(|host| host.after.is_some())),
         };
         let baseline = store.baseline().unwrap_or_else(|error| {

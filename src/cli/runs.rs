@@ -31,13 +31,18 @@ struct Summary {
     ending: Ending,
     exit_code: Option<u8>,
     hosts: usize,
-    changed: usize,
+    /// Not known of an `apply` that is still at its tasks, or was killed there.
+    changed: Option<usize>,
     verdict: Option<Verdict>,
 }
 
 impl Summary {
     fn of(run: Run) -> Self {
         let changed = run.hosts.iter().map(|host| host.count(Status::Changed)).sum();
+        let is_known = run.exit_code.is_some()
+            || run.command == Command::Validate
+            || run.hosts.iter().any(|host| !host.tasks.is_empty());
+        let changed = is_known.then_some(changed);
         let (hosts, verdict) =
             (run.hosts.len(), run.validation.map(|validation| validation.verdict));
         let Run { id, command, started, seconds, ending, exit_code, .. } = run;
@@ -53,16 +58,14 @@ impl Summary {
             (_, Some(4), _) => "incomplete",
             _ => "fail",
         };
-        let (command, changed) = match self.command {
-            Command::Apply => ("apply", format!(", {} changed", self.changed)),
-            Command::Validate => ("validate", String::new()),
+        let hosts = count(self.hosts, "host");
+        let (command, extent) = match (self.command, self.changed) {
+            (Command::Apply, Some(changed)) => ("apply", format!("{hosts}, {changed} changed")),
+            (Command::Apply, None) if self.hosts == 0 => ("apply", "see its progress.log".into()),
+            (Command::Apply, None) => ("apply", format!("{hosts}, changes in its progress.log")),
+            (Command::Validate, _) => ("validate", hosts),
         };
-        format!(
-            "{:>4}  {}  {command:8}  {result:11}  {}{changed}",
-            self.id,
-            self.started,
-            count(self.hosts, "host")
-        )
+        format!("{:>4}  {}  {command:8}  {result:11}  {extent}", self.id, self.started)
     }
 }
 

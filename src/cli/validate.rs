@@ -116,6 +116,7 @@ impl Validate {
 
         let mut recording =
             Recording::begin(Store::beside(&self.hosts.inventory), Command::Validate);
+        recording.name_hosts(hosts.iter().map(|host| &host.name));
         let mut validation = match over_ssh.is_empty() && scheduled.is_some() {
             true => Validation::default(),
             false => {
@@ -142,7 +143,7 @@ impl Validate {
             }
         }
         (recording.run.hosts, recording.run.states) = (hosts, states);
-        recording.judge(validation, suites.baseline, self.options.accept);
+        recording.judge(validation, suites.baseline, self.options.accept, self.force);
         Ok(recording.finish(json))
     }
 }

@@ -2,6 +2,7 @@
 
 use std::fs::{self, File};
 use std::io::ErrorKind;
+use std::os::unix::fs::OpenOptionsExt;
 use std::path::{Path, PathBuf};
 use std::time::{Instant, SystemTime};
 
@@ -15,6 +16,7 @@ use crate::system::files::{self, Attributes, IoContext};
 use crate::system::text::is_plain_name;
 
 const FORMAT: u32 = 1;
+const BASELINE: &str = "baseline.json";
 const RECORD: &str = "run.json";
 /// The run's progress lines. Its controller keeps it locked, which tells a live run from a dead one.
 const PROGRESS: &str = "progress.log";
@@ -39,14 +41,15 @@ fn write(path: &Path, body: &impl Serialize) -> Result<()> {
     }
     let json = secrets::to_masked_json(&Versioned { format: FORMAT, body }, false)
         .context("encoding a record")?;
-    files::replace(path, json.as_bytes(), &Attributes::default())
+    files::replace(path, json.as_bytes(), &Attributes::PRIVATE_FILE)
+}
+
+#[derive(Deserialize)]
+struct Header {
+    format: u32,
 }
 
 fn read<T: DeserializeOwned>(path: &Path) -> Result<T> {
-    #[derive(Deserialize)]
-    struct Header {
-        format: u32,
-    }
     let json = fs::read(path).at("read", path)?;
     let damaged = || format!("{} is damaged", path.display());
     let Header { format } = serde_json::from_slice(&json).with_context(damaged)?;
@@ -58,6 +61,11 @@ fn read<T: DeserializeOwned>(path: &Path) -> Result<T> {
         .hint("upgrade fabprov"));
     }
     serde_json::from_slice(&json).with_context(damaged)
+}
+
+fn open_private(path: &Path) -> Result<File> {
+    files::replace(path, b"", &Attributes::PRIVATE_FILE)?;
+    File::options().append(true).open(path).at("write", path)
 }
 
 impl Store {
@@ -94,10 +102,19 @@ impl Store {
         Ok(Run { id, ..run })
     }
 
-    /// The last `count` runs that can be read and got as far as a result, the oldest first.
-    pub fn latest(&self, count: usize) -> Result<Vec<Run>> {
-        let readable = self.ids().into_iter().rev().filter_map(|id| self.load(id).ok());
-        let mut runs: Vec<_> = readable.filter(|run| run.exit_code.is_some()).take(count).collect();
+    /// The last `count` runs that can be read and got as far as a result, the oldest first. Each
+    /// newer one that is passed over goes to `skipped`, with the reason.
+    pub fn latest(&self, count: usize, mut skipped: impl FnMut(u32, Error)) -> Result<Vec<Run>> {
+        let (mut runs, mut ids) = (Vec::new(), self.ids());
+        while runs.len() < count
+            && let Some(id) = ids.pop()
+        {
+            match self.load(id) {
+                Ok(run) if run.exit_code.is_some() => runs.push(run),
+                Ok(_) => skipped(id, Error::new("it has not finished")),
+                Err(error) => skipped(id, error),
+            }
+        }
         runs.reverse();
         match runs.len() == count {
             true => Ok(runs),
@@ -110,18 +127,26 @@ impl Store {
         }
     }
 
+    /// Runs hold diffs and programs' output, so only the owner may enter.
+    fn create(&self) -> Result<()> {
+        files::create_folder(&self.0.join("runs"), &Attributes::PRIVATE_FOLDER)?;
+        // An earlier release left it open. A folder that a team shares may be another's to close.
+        let _ = Attributes::PRIVATE_FOLDER.set(&self.0);
+        Ok(())
+    }
+
     pub fn begin(&self, command: Command) -> Result<Recorder> {
+        self.create()?;
         let mut id = self.ids().last().map_or(1, |last| last.saturating_add(1));
-        files::create_parents(&self.folder_of(id))?;
         // Another controller may have taken the number.
         let folder = loop {
             let folder = self.folder_of(id);
-            match fs::create_dir(&folder) {
+            match files::create_new_folder(&folder, &Attributes::PRIVATE_FOLDER) {
                 Err(error) if error.kind() == ErrorKind::AlreadyExists && id < u32::MAX => id += 1,
                 made => break made.at("create", &folder).map(|()| folder)?,
             }
         };
-        let progress = File::create(folder.join(PROGRESS)).at("write in", &folder)?;
+        let progress = open_private(&folder.join(PROGRESS))?;
         let _ = progress.lock();
         let started = humantime::format_rfc3339_seconds(SystemTime::now()).to_string();
         let run = Run {
@@ -136,12 +161,25 @@ impl Store {
     }
 
     pub fn baseline(&self) -> Result<Baseline> {
-        let path = self.0.join("baseline.json");
+        let path = self.0.join(BASELINE);
         if path.exists() { read(&path) } else { Ok(Baseline::default()) }
     }
 
+    /// Whether a later release wrote the baseline, so that this one must leave it alone.
+    pub fn has_newer_baseline(&self) -> bool {
+        files::read_json(&self.0.join(BASELINE)).is_some_and(|Header { format }| format > FORMAT)
+    }
+
+    /// Hold the result from reading the baseline until it is saved, or two runs could lose an update.
+    pub fn lock_baseline(&self) -> Result<File> {
+        // Over NFS only a file that is open for writing can be locked.
+        let path = self.0.join("baseline.lock");
+        let lock = File::options().append(true).create(true).mode(0o600).open(&path);
+        lock.and_then(|lock| lock.lock().map(|()| lock)).at("lock", &path)
+    }
+
     pub fn save_baseline(&self, baseline: &Baseline) -> Result<()> {
-        write(&self.0.join("baseline.json"), baseline)
+        write(&self.0.join(BASELINE), baseline)
     }
 }
 
@@ -162,8 +200,13 @@ impl Recorder {
             } else {
                 number.to_string()
             };
-            let path = self.folder.join("logs").join(name + ".log");
-            files::replace(&path, secrets::mask(&log.text).as_bytes(), &Attributes::default())?;
+            let (folder, text) = (self.folder.join("logs"), secrets::mask(&log.text));
+            files::create_folder(&folder, &Attributes::PRIVATE_FOLDER)?;
+            files::replace(
+                &folder.join(name + ".log"),
+                text.as_bytes(),
+                &Attributes::PRIVATE_FILE,
+            )?;
         }
         Ok(())
     }

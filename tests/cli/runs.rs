@@ -94,7 +94,14 @@ fn a_damaged_or_newer_run_hides_no_other() {
         &folder.run(&["runs"], 0),
         &["pass", "fail", "0003/run.json is damaged", "has format 2; this release reads format 1"],
     );
-    assert_has(&folder.run(&["diff"], 1), &["Run 1 → run 2"]);
+    assert_has(
+        &folder.run(&["diff"], 1),
+        &[
+            "Run 1 → run 2",
+            "run 4 is left out",
+            "run 3 is left out: .fabprov/runs/0003/run.json is",
+        ],
+    );
     assert_has(&folder.run(&["diff", "1", "4"], 2), &["upgrade fabprov"]);
 }
 
