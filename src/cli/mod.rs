@@ -135,10 +135,12 @@ struct Hosts {
 
 impl Hosts {
     fn load(&self) -> Result<Project> {
-        Project::load(
-            &self.inventory,
-            &Selection { limit: self.limit.clone(), vars: self.vars.clone() },
-        )
+        let selection = Selection { limit: self.limit.clone(), vars: self.vars.clone() };
+        let project = Project::load(&self.inventory, &selection)?;
+        for warning in &project.warnings {
+            tell(&format!("warning: {}\n", ui::text::printable(warning)));
+        }
+        Ok(project)
     }
 }
 

@@ -67,6 +67,8 @@ pub struct Inventory {
     pub ssh: SshSettings,
     pub baseline: Option<Node>,
     pub hosts: Vec<Host>,
+    /// As it was written.
+    pub(super) document: Node,
     pub(super) secrets: Vars,
     pub(super) playbooks: Vec<(String, Span)>,
     pub(super) vars: Vars,
@@ -146,6 +148,7 @@ impl Inventory {
             rollout,
             busy: root.decode_key("busy")?.unwrap_or_default(),
             hosts,
+            document: root,
         })
     }
 }

@@ -1,11 +1,13 @@
 //! Inventories, playbooks, variables and templates. Every error here is bad input.
 
+mod boolean;
 mod decode;
 mod document;
 mod graph;
 mod hosts;
 pub mod import;
 mod inventory;
+mod overrides;
 mod playbook;
 mod project;
 mod secret;
@@ -13,6 +15,7 @@ mod shell;
 mod task;
 mod template;
 mod units;
+mod warnings;
 
 pub use document::Node;
 pub use graph::{Graph, TaskId};
@@ -24,17 +27,19 @@ pub use task::Task;
 pub use template::Scope;
 pub use units::{Interval, Share};
 
+/// The choice that `wrong` is likely a slip for.
+fn nearest<'a>(wrong: &str, choices: impl IntoIterator<Item = &'a str>) -> Option<&'a str> {
+    let distance =
+        |choice: &str| strsim::damerau_levenshtein(&wrong.to_lowercase(), &choice.to_lowercase());
+    let near = choices.into_iter().filter(|choice| distance(choice) <= wrong.len().div_ceil(3));
+    near.min_by_key(|choice| distance(choice))
+}
+
 /// "did you mean ...?", or else the choices.
 pub fn suggest<'a>(wrong: &str, choices: impl IntoIterator<Item = &'a str>) -> String {
     const SHOWN: usize = 24;
     let choices: Vec<_> = choices.into_iter().collect();
-    let distance =
-        |choice: &str| strsim::damerau_levenshtein(&wrong.to_lowercase(), &choice.to_lowercase());
-    let nearest = choices
-        .iter()
-        .filter(|choice| distance(choice) <= wrong.len().div_ceil(3))
-        .min_by_key(|choice| distance(choice));
-    match nearest {
+    match nearest(wrong, choices.iter().copied()) {
         Some(nearest) => format!("did you mean `{nearest}`?"),
         None if choices.is_empty() => "there are none to choose from".into(),
         None if choices.len() > SHOWN => {

@@ -27,6 +27,8 @@ pub struct Playbooks {
     /// A playbook's own override those of what it includes.
     pub vars: Vars,
     pub suites: Vec<(String, Location)>,
+    /// Those of the user's own files.
+    pub documents: Vec<Node>,
     loaded: HashSet<PathBuf>,
     /// The inventory's own playbooks that stand in for bundled ones, by the bundled name.
     replacements: HashMap<String, (String, Span)>,
@@ -115,6 +117,7 @@ impl Playbooks {
                 }
                 self.tasks.push(Task::read(entry)?);
             }
+            self.documents.extend(name.ends_with(".toml").then_some(root));
         }
         Ok(())
     }

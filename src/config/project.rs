@@ -2,15 +2,15 @@
 //! without asking any host.
 
 use std::path::Path;
-use std::sync::Arc;
 
 use minijinja::{Value as Jinja, context};
 use wildmatch::WildMatch;
 
-use super::document::{Node, Source, Value};
+use super::hosts::split_host_list;
+use super::overrides::read_overrides;
 use super::playbook::Playbooks;
-use super::template::{Vars, check_variable_name, is_under, to_jinja};
-use super::{Graph, Host, Inventory, Scope, Task, expand_hosts, suggest};
+use super::template::{MOST_RESULTS_KEPT, SharedScope, root_of};
+use super::{Graph, Host, Inventory, Scope, Task, expand_hosts, suggest, warnings};
 use crate::error::{Error, Location, Result};
 
 /// `--limit` and `--var`.
@@ -27,6 +27,8 @@ pub struct Project {
     pub hosts: Vec<(Host, Scope)>,
     /// The suites that `apply` runs.
     pub suites: Vec<(String, Location)>,
+    /// What is allowed, and likely a mistake. One line each.
+    pub warnings: Vec<String>,
 }
 
 impl Project {
@@ -44,13 +46,14 @@ impl Project {
             context! { name => &host.name, address => &host.address, fabric_address, groups => host.groups.clone() }
         };
         let all = Jinja::from(inventory.hosts.iter().map(describe).collect::<Vec<_>>());
+        let shared = SharedScope::new(inventory.secrets.keys().cloned().collect());
         let scope = |host: &Host| {
             let vars = base
                 .iter()
                 .chain(&host.vars)
                 .chain(&overrides)
                 .map(|(name, value)| (name.clone(), value.clone()));
-            Scope::new(vars.collect(), describe(host), all.clone())
+            Scope::new(vars.collect(), describe(host), all.clone(), shared.clone())
         };
         let hosts = select(&inventory.hosts, &selection.limit)?
             .into_iter()
@@ -59,7 +62,8 @@ impl Project {
         let mut suites = inventory.validate.clone().unwrap_or(playbooks.suites);
         let mut seen = std::collections::HashSet::new();
         suites.retain(|(name, _)| seen.insert(name.clone()));
-        let project = Self { inventory, graph, hosts, suites };
+        let warnings = warnings::find(&inventory, &playbooks.documents, &graph);
+        let project = Self { inventory, graph, hosts, suites, warnings };
         project.check()?;
         Ok(project)
     }
@@ -87,13 +91,18 @@ impl Project {
                     .error(format!("task `{}`: the inventory has no group `{group}`", task.name))
                     .hint(hint));
             }
-            // A task with no templates is the same everywhere.
-            let hosts = self
-                .hosts
-                .iter()
-                .filter(|(host, _)| task.is_for(host))
-                .take(if task.references.is_empty() { 1 } else { usize::MAX });
-            for (host, scope) in hosts {
+            // Once is enough for all the hosts that give its templates the same values.
+            let mut seen: Vec<&Scope> = Vec::new();
+            for (host, scope) in self.hosts.iter().filter(|(host, _)| task.is_for(host)) {
+                let is_alike = |other: &&Scope| {
+                    task.references.iter().all(|(name, _)| scope.agrees_with(other, root_of(name)))
+                };
+                if seen.iter().any(is_alike) {
+                    continue;
+                }
+                if seen.len() < MOST_RESULTS_KEPT && !task.uses("host") {
+                    seen.push(scope);
+                }
                 let checked = task.unmet_condition(scope).and_then(|unmet| {
                     if unmet.is_none() { task.fill(scope).map(drop) } else { Ok(()) }
                 });
@@ -106,65 +115,10 @@ impl Project {
     }
 }
 
-/// A value is text, unless the variable that it replaces is not, or it is plainly a boolean, a
-/// whole number or a list. So a commit such as `1e10` or a version such as `2.10` stays as typed.
-fn read_overrides(
-    assignments: &[String],
-    base: &Vars,
-    inventory: &Inventory,
-    graph: &Graph,
-) -> Result<Vars> {
-    let mut overrides = Vars::new();
-    for assignment in assignments {
-        let (name, text) = assignment.split_once('=').ok_or_else(|| {
-            Error::new(format!("--var {assignment} has no value")).hint("write --var KEY=VALUE")
-        })?;
-        check_variable_name(name)?;
-        if inventory.secrets.contains_key(name) {
-            crate::secrets::add(text);
-        }
-        let current =
-            base.get(name).or_else(|| inventory.hosts.iter().find_map(|host| host.vars.get(name)));
-        let mut references = graph.order().iter().flat_map(|id| &graph[*id].references);
-        if current.is_none() && !references.any(|(reference, _)| is_under(reference, name)) {
-            return Err(Error::new(format!(
-                "--var {name}: no playbook has or uses such a variable"
-            ))
-            .hint(suggest(name, base.keys().map(String::as_str))));
-        }
-        let source = Arc::new(Source {
-            name: "--var".into(),
-            folder: "".into(),
-            text: format!("value = {text}"),
-        });
-        let typed = Node::parse(&source).ok().and_then(|table| table.get("value").cloned()).filter(
-            |node| match &node.value {
-                _ if current.is_some_and(|value| value.as_str().is_some()) => false,
-                Value::Integer(number, _) => number.to_string() == text,
-                Value::Float(..) => current.is_some(),
-                Value::Text(_) => false,
-                _ => true,
-            },
-        );
-        overrides.insert(name.into(), typed.map_or(text.into(), |node| to_jinja(&node)));
-    }
-    Ok(overrides)
-}
-
 /// Each item of a limit is a host, a group, a range or a pattern with `*`.
 fn select<'a>(hosts: &'a [Host], limits: &[String]) -> Result<Vec<&'a Host>> {
     let mut chosen = vec![limits.is_empty(); hosts.len()];
-    let mut in_range = false;
-    let mut is_separator = |c: char| {
-        in_range = c == '[' || (in_range && c != ']');
-        c == ',' && !in_range
-    };
-    let items: Vec<_> = limits
-        .iter()
-        .flat_map(|limit| limit.split(&mut is_separator).collect::<Vec<_>>())
-        .map(str::trim)
-        .collect();
-    for item in items {
+    for item in limits.iter().flat_map(|limit| split_host_list(limit)) {
         for name in if item.contains('[') { expand_hosts(item)? } else { vec![item.to_owned()] } {
             let pattern = WildMatch::new(&name);
             let matching: Vec<_> = (0..hosts.len())

@@ -65,6 +65,20 @@ impl Program {
     }
 }
 
+/// What can't be kept whole is not kept at all, and fails only the tasks that use it.
+fn output(name: &str, bytes: Vec<u8>) -> (String, String) {
+    let why = match String::from_utf8(bytes) {
+        Ok(text) if text.len() <= MAX_OUTPUT_BYTES => {
+            return (name.into(), text.trim_end_matches(['\n', '\r']).into());
+        }
+        Err(error) if error.as_bytes().len() <= MAX_OUTPUT_BYTES => {
+            "is not UTF-8 text; pipe it through `base64`, or write it to a file".into()
+        }
+        _ => format!("is over the limit of {} MiB; write it to a file", MAX_OUTPUT_BYTES >> 20),
+    };
+    (format!("{}{name}", Diff::UNUSABLE_OUTPUT), why)
+}
+
 impl Command {
     fn execute(&self, context: &Context) -> Result<Outputs> {
         let folder = self.cwd.as_ref().map(HostPath::resolve);
@@ -72,12 +86,7 @@ impl Command {
             .run
             .run(folder.as_deref(), context)?
             .success(&format!("`{}`", self.run.headline()))?;
-        let text = |bytes: &[u8]| {
-            let end = &bytes[bytes.len().saturating_sub(MAX_OUTPUT_BYTES)..];
-            String::from_utf8_lossy(end).trim_end_matches(['\n', '\r']).to_owned()
-        };
-        Ok([("stdout".into(), text(&finished.stdout)), ("stderr".into(), text(&finished.stderr))]
-            .into())
+        Ok([output("stdout", finished.stdout), output("stderr", finished.stderr)].into())
     }
 
     /// Either guard is enough to say that the work is done.

@@ -67,6 +67,9 @@ pub struct Diff {
 }
 
 impl Diff {
+    /// Before the name of an output that could not be kept. The value then says why.
+    pub const UNUSABLE_OUTPUT: &str = "unusable ";
+
     pub fn is_clean(&self) -> bool {
         self.changes.is_empty()
     }

@@ -125,6 +125,8 @@ fn input_past_a_limit_is_refused() {
             content("{% for a in range(9999) %}{{ 'x' * 1000000 }}{% endfor %}"),
             "over the limit of 32 MiB",
         ),
+        (content("{{ 'x' * 90000000 }}"), "over the limit of 32 MiB"),
+        (content("{{ ['x' * 1000000] * 90 }}"), "over the limit of 32 MiB"),
         (
             (0..5001).map(|number| format!("tasks.t{number}.file.path = '/x'\n")).collect(),
             "limit of 5000 tasks",

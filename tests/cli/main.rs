@@ -6,3 +6,4 @@ mod folder;
 mod init;
 mod layers;
 mod runs;
+mod values;
