@@ -110,6 +110,9 @@ pub enum Treatment {
     TemplateFile,
     /// The name of a file beside the playbook, which arrives as an [`Upload`].
     Upload,
+    /// A URL, or the name of a small file beside the playbook. It arrives as a table with either
+    /// `url` or `base64`.
+    UrlOrFile,
 }
 
 /// Tasks on one host that share a lock take turns.
