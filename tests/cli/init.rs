@@ -109,6 +109,11 @@ fn lists_of_hosts_import_as_people_type_them() {
 }
 
 #[test]
+fn a_setting_in_capitals_is_not_taken_for_a_variable() {
+    assert_has(&import("[gpu]\na Ansible_User=me\n").1, &["left out: Ansible_User"]);
+}
+
+#[test]
 fn yaml_values_mean_what_they_do_to_ansible() {
     let (folder, _) = import(
         "all:\n  hosts:\n    no:\n    007:\n  vars:\n    a: no\n    b: Off\n    c: 'no'\n    d: [yes, n]\n\
@@ -134,6 +139,11 @@ fn what_cannot_be_imported_writes_nothing() {
         ("Our GPU hosts\nnode1\n".into(), "not clear which words"),
         ("[gpu]\na ansible_user = me\n".into(), "no space around `=`"),
         ("a\u{a0}slots=8\n".into(), "no-break space"),
+        ("\n".into(), "hosts is empty"),
+        (
+            "all:\n  vars:\n    a: 1\n    b:\u{a0}2\n    c: 3\n".into(),
+            "line 4 has a no-break space",
+        ),
         ("all:\n  hosts: [a\n".into(), "not valid YAML"),
         (format!("---\nk0: &k0 [x]\n{aliases}"), "aliases expand to too much"),
     ] {

@@ -39,6 +39,9 @@ impl Draft {
         let text = text.replace('\r', "\n");
         let source = Arc::new(Source { name: saved.name.clone(), folder: "".into(), text });
         let text = &source.text;
+        if text.trim().is_empty() {
+            return Err(Error::new(format!("{} is empty", path.display())).hint("check the path"));
+        }
         let mut lines = text
             .lines()
             .map(str::trim)
@@ -47,7 +50,7 @@ impl Draft {
             lines.next().unwrap_or_default().split(" #").next().unwrap_or_default().trim_end();
         let is_yaml = first == "---" || first.ends_with(':') || first.starts_with('{');
         let mut draft = Self::default();
-        if is_yaml { yaml::read(text, &mut draft) } else { ini::read(&source, &mut draft) }
+        if is_yaml { yaml::read(&source, &mut draft) } else { ini::read(&source, &mut draft) }
             .map_err(|error| error.context(format!("cannot import {}", path.display())))?;
         match draft.names.is_empty() {
             true => Err(Error::new(format!("{} lists no hosts", path.display()))

@@ -82,6 +82,9 @@ fn own_vars(vars: &Table, left_out: &mut BTreeSet<String>) -> Table {
                 "logins use keys, and sudo's password is asked for"
             }
             _ if name.starts_with("ansible_") => "only Ansible needs it",
+            _ if name.to_lowercase().starts_with("ansible_") => {
+                "Ansible's settings are in lower case, so it has no effect there either"
+            }
             _ if check_variable_name(name).is_err() => "it can't be the name of a variable",
             _ => return true,
         };

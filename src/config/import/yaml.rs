@@ -1,28 +1,45 @@
 //! Ansible's YAML inventories.
 
+use std::sync::Arc;
+
 use toml::{Table, Value};
 use yaml_rust2::parser::{Event, MarkedEventReceiver, Parser};
-use yaml_rust2::scanner::{Marker, TScalarStyle};
+use yaml_rust2::scanner::{Marker, ScanError, TScalarStyle};
 use yaml_rust2::{Yaml, YamlLoader};
 
 use super::Draft;
-use crate::error::{Context, Error, Result};
+use crate::config::document::{Source, Span};
+use crate::error::{Error, Result};
 
 /// Each alias is a copy of its anchor, so a few dozen that nest would fill the memory.
 const MAX_ALIASED_BYTES: usize = 256 << 20;
 
-pub fn read(text: &str, draft: &mut Draft) -> Result<()> {
+pub fn read(source: &Arc<Source>, draft: &mut Draft) -> Result<()> {
+    let text = &source.text;
     refuse_nested_aliases(text)?;
     // A loader that is fed events keeps its errors to itself, so they come from a load of its own.
-    YamlLoader::load_from_str(text).context("it is not valid YAML")?;
+    YamlLoader::load_from_str(text).map_err(|error| not_yaml(&error, source))?;
     let mut reader = AnsibleScalars::default();
-    Parser::new_from_str(text).load(&mut reader, true).context("it is not valid YAML")?;
+    Parser::new_from_str(text).load(&mut reader, true).map_err(|error| not_yaml(&error, source))?;
     reader
         .loader
         .documents()
         .iter()
         .flat_map(entries)
         .try_for_each(|(name, group)| read_group(&name, group, draft))
+}
+
+/// The line is not quoted, as it may hold a password.
+fn not_yaml(error: &ScanError, source: &Arc<Source>) -> Error {
+    let refusal = Error::new(format!("it is not valid YAML: {error}"));
+    // The parser notices a no-break space only on a later line.
+    match source.text.find('\u{a0}').map(|offset| Span { source: source.clone(), offset }) {
+        Some(span) => refusal.hint(format!(
+            "line {} has a no-break space, as text from a web page may; retype it",
+            span.location().line
+        )),
+        None => refusal,
+    }
 }
 
 /// Ansible reads YAML 1.1, where a bare `no` or `off` is false. The loader reads YAML 1.2.
