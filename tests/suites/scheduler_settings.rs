@@ -51,6 +51,16 @@ fn with_a_profile_and_nodes_rendering_needs_no_cluster() {
 }
 
 #[test]
+fn a_manifest_escapes_what_yaml_would_refuse_or_read_as_a_line_break() {
+    let inventory = r#"profile = 'crusoe-h100'
+        kubernetes.nodes = 2
+        suites.nccl-tests.env.A = "a\u007fb\u0085c\u2028d""#;
+    let (code, manifest) = validate(inventory, &["--render"]);
+    assert!(code == 0 && manifest.contains(r"a\u007fb\u0085c\u2028d"), "{manifest}");
+    assert!(!manifest.contains(['\u{7f}', '\u{85}', '\u{2028}']));
+}
+
+#[test]
 fn without_the_scheduler_s_commands_nothing_passes() {
     for (table, hint) in [("[slurm]", "set `login`"), ("[kubernetes]", "install kubectl")] {
         let (code, text) = validate(table, &[]);

@@ -31,9 +31,14 @@ pub fn each_line(mut input: impl BufRead, mut take: impl FnMut(&str)) -> io::Res
     Ok(())
 }
 
-/// Without colours and mpirun's tags, both of which can land inside a record.
+/// Without colours and mpirun's tags, both of which can land inside a record, and without the
+/// no-break spaces of a log that was copied from a web page.
 pub fn plain(line: &str) -> Cow<'_, str> {
-    pattern!(r"\x1b\[[0-9;?]*[A-Za-z]|\[[^\[\] ]*,[0-9]+\]<std(?:out|err)>:").replace_all(line, "")
+    let noise = pattern!(r"\x1b\[[0-9;?]*[A-Za-z]|\[[^\[\] ]*,[0-9]+\]<std(?:out|err)>:");
+    match line.contains('\u{a0}') {
+        true => noise.replace_all(line, "").replace('\u{a0}', " ").into(),
+        false => noise.replace_all(line, ""),
+    }
 }
 
 /// Cuts a line before each match of `starts`, as records get prefixed and glued together. The first

@@ -35,9 +35,22 @@ pub fn render(template: &str, values: impl Serialize) -> String {
     rendered.expect("the templates are fixed, and take any text")
 }
 
-/// JSON is YAML, and its strings can't be taken for anything else.
+/// JSON is YAML, and its strings can't be taken for anything else. But JSON leaves some characters
+/// raw that YAML refuses, or reads as a line break.
 fn yaml(value: &Value) -> String {
-    serde_json::to_string(value).expect("every key is a string")
+    let mut escaped = String::new();
+    for c in serde_json::to_string(value).expect("every key is a string").chars() {
+        match c {
+            '\u{7f}'..='\u{9f}'
+            | '\u{2028}'
+            | '\u{2029}'
+            | '\u{feff}'
+            | '\u{fffe}'
+            | '\u{ffff}' => escaped += &format!("\\u{:04x}", u32::from(c)),
+            _ => escaped.push(c),
+        }
+    }
+    escaped
 }
 
 /// A list is a word for each item.

@@ -72,6 +72,13 @@ fn what_is_no_such_log_is_bad_input() {
 }
 
 #[test]
+fn no_break_spaces_change_nothing() {
+    for log in [AllReduce::default().text(), internode(2, 6.5)] {
+        assert_eq!(explain(log.replace(' ', "\u{a0}"), &[]), explain(&log, &[]));
+    }
+}
+
+#[test]
 fn a_log_larger_than_the_memory_allowed_streams_through_stdin() {
     const ALLOWED: usize = 50 << 20;
     let folder = tempfile::tempdir().unwrap();
