@@ -210,7 +210,9 @@ impl Node {
     }
 
     pub(super) fn get(&self, key: &str) -> Option<&Self> {
-        self.entries().ok()?.iter().find(|entry| entry.key == key).map(|entry| &entry.node)
+        // Not through `entries`, whose error costs a pass over the file to find its line.
+        let Value::Table(entries) = &self.value else { return None };
+        entries.iter().find(|entry| entry.key == key).map(|entry| &entry.node)
     }
 
     /// The entries of a table that may be left out.

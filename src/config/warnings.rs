@@ -1,4 +1,4 @@
-//! Variables and groups that are likely mistakes. An imported inventory may have hundreds, so a
+//! What is allowed, but likely a mistake. An imported inventory may have hundreds, so a
 //! warning names only a few. None quotes a line, which could hold a password.
 
 use std::collections::{BTreeSet, HashSet};
@@ -49,7 +49,28 @@ pub fn find(inventory: &Inventory, playbooks: &[Node], graph: &Graph) -> Vec<Str
             |warning| warning + "; variables are plain values, so put the template in the task",
         ),
     );
+    warnings.extend(secrets_in_arguments(inventory, playbooks));
     warnings
+}
+
+/// A program's arguments are in the process list, which every user of a host can read.
+fn secrets_in_arguments(inventory: &Inventory, playbooks: &[Node]) -> Option<String> {
+    let is_secret = |name: &String| inventory.secrets.contains_key(root_of(name));
+    let holds_secret = |node: &Node| match &node.value {
+        Value::Text(text) => references(text, &node.span).is_ok_and(|it| it.iter().any(is_secret)),
+        _ => false,
+    };
+    let shows_secret = |task: &&Entry| {
+        let setting = |kind, key| task.node.get(kind)?.get(key);
+        let commands = ["run", "unless"].into_iter().filter_map(|key| setting("command", key));
+        let arrays = commands.filter(|node| matches!(node.value, Value::List(_)));
+        arrays.flat_map(Node::items).chain(setting("git", "url")).any(holds_secret)
+    };
+    let tasks: Vec<_> =
+        playbooks.iter().flat_map(|it| entries(it, "tasks")).filter(shows_secret).collect();
+    let warning =
+        fold("`ps` on the hosts will show a secret that is an argument in the task", &tasks)?;
+    Some(warning + "; pass it through `env`")
 }
 
 fn entries<'a>(parent: &'a Node, key: &str) -> &'a [Entry] {

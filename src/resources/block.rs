@@ -4,7 +4,7 @@ use std::path::Path;
 
 use serde::{Deserialize, Serialize};
 
-use super::line::EditedFile;
+use super::edited_file::EditedFile;
 use super::{Context, Diff, Lock, Presence, Resource, Role, Situation};
 use crate::error::{Error, Result};
 use crate::system::files::{HostPath, Mode};

@@ -123,7 +123,7 @@ impl Diff {
     }
 
     /// The text of a file that others cannot read never leaves its host.
-    pub fn hide_private_files(&mut self) {
+    pub(super) fn hide_private_files(&mut self) {
         for (place, path) in &self.quoted_files {
             if path.metadata().is_ok_and(|found| Mode::of(&found).is_private()) {
                 self.changes[*place].hide_diff();

@@ -4,11 +4,11 @@ use std::path::Path;
 
 use serde::{Deserialize, Serialize};
 
-use super::file::Entry;
+use super::edited_file::EditedFile;
 use super::{Context, Diff, Lock, Presence, Resource, Role, Situation};
 use crate::error::{Error, Result};
 use crate::system::files::{HostPath, Mode};
-use crate::system::text::{TextFile, append};
+use crate::system::text::append;
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
@@ -21,27 +21,6 @@ pub struct Line {
     owner: Option<String>,
     #[serde(default)]
     state: Presence,
-}
-
-/// A file of which a task sets only a part.
-pub struct EditedFile {
-    pub old: TextFile,
-    entry: Entry,
-}
-
-impl EditedFile {
-    pub fn read(path: &HostPath, mode: Option<Mode>, owner: Option<&str>) -> Result<Self> {
-        let entry = Entry::read(path, Presence::Present, mode, owner)?;
-        Ok(Self { old: TextFile::read(&entry.path)?, entry })
-    }
-
-    /// What it takes for the file to hold `text`, with the mode and the owner that are wanted.
-    pub fn diff(&self, text: &str) -> Diff {
-        let mut diff = Diff::default();
-        diff.edit_as(&self.old, text, self.entry.wanted);
-        self.entry.mend_attributes(&mut diff);
-        diff
-    }
 }
 
 impl Line {

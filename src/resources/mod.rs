@@ -5,6 +5,7 @@
 
 mod action;
 mod diff;
+mod edited_file;
 mod peers;
 mod resource;
 mod step;

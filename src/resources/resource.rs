@@ -186,7 +186,8 @@ fn look<R: Resource>(resource: &R, context: &Context) -> Result<(R::State, Diff)
     } else {
         resource.observe(&muted())
     }?;
-    let diff = resource.diff(&state, &context.situation)?;
+    let mut diff = resource.diff(&state, &context.situation)?;
+    diff.hide_private_files();
     let situation = &context.situation;
     let dormant = situation.on_change
         && !situation.is_owed()

@@ -54,4 +54,16 @@ fn the_recipe_finds_the_slow_commit_and_skips_one_that_does_not_build() {
         &commit("c11")[..7]
     );
     assert!(printed.contains(&regression), "{printed}");
+
+    // A later release's baseline is never overwritten, and a forced run sets none.
+    let newer = "{\"format\": 99}";
+    lab.write(".fabprov/baseline.json", newer);
+    lab.fabprov(&["validate", "--suite", "deepep", "--accept"]).says(&["has format 99"]);
+    assert_eq!(lab.sh("cat .fabprov/baseline.json; rm .fabprov/baseline.json"), newer);
+    let secrets = "secrets = { _a.command = 'echo pass', _b.command = 'echo internode' }";
+    lab.edit_inventory("validate = []", &format!("validate = []\n{secrets}"));
+    lab.fabprov(&["validate", "--suite", "deepep", "--force"]).expect_code(0);
+    lab.sh("test ! -e .fabprov/baseline.json");
+    // Those secrets are also a verdict and part of a metric's name, and the run still opens.
+    lab.fabprov(&["report"]).expect_code(0);
 }

@@ -220,6 +220,27 @@ fn values_and_host_output_stay_text() {
 }
 
 #[test]
+fn output_that_cannot_be_kept_whole_fails_only_where_it_is_used() {
+    let Some(lab) = Lab::hosts(1) else { return };
+    lab.playbook(
+        r#"
+        [tasks]
+        long.command = { run = "seq 1 300000; echo short >&2", read_only = true }
+        binary.command = { run = 'printf "a\377"', read_only = true }
+        use_long.file = { path = "~/seq", content = "{{ tasks.long.stdout | default('') }}\n" }
+        use_binary.file = { path = "~/binary", content = "{{ tasks.binary.stdout }}" }
+        use_short.file = { path = "~/short", content = "{{ tasks.long.stderr }}" }
+        "#,
+    );
+    let run = lab.apply(1).says(&[
+        "the stdout of the task `long` is over the limit of 1 MiB",
+        "the stdout of the task `binary` is not UTF-8 text",
+    ]);
+    assert_eq!(run.tasks(1, "failed"), ["use_long", "use_binary"]);
+    assert_eq!(lab.host(1).user_sh("test ! -e seq; test ! -e binary; cat short"), "short");
+}
+
+#[test]
 fn secrets_reach_the_host_and_nothing_else() {
     let Some(lab) = Lab::hosts(1) else { return };
     lab.write("vault", "first-line-of-key\nsecond\"line'of-key\n");
