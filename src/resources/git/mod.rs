@@ -3,6 +3,7 @@
 
 mod patch;
 mod repository;
+mod submodules;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::{Path, PathBuf};
@@ -15,9 +16,10 @@ use crate::facts::Scope;
 use crate::system::files::{self, Attributes, HostPath, IoContext};
 use crate::system::process::Runner;
 use crate::system::sha256;
-use crate::system::text::TextFile;
+use crate::system::text::{TextFile, shell_word};
 use patch::Patch;
-use repository::Repository;
+use repository::{Repository, short};
+use submodules::Sources;
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
@@ -28,14 +30,23 @@ pub struct Git {
     rev: Option<String>,
     #[serde(default)]
     patches: Vec<Patch>,
+    #[serde(default)]
+    submodules: bool,
+    /// Mirrors, by the submodule's path.
+    #[serde(default)]
+    submodule_urls: BTreeMap<String, String>,
+    #[serde(default)]
+    local_edits: LocalEdits,
 }
 
-/// What fabprov itself did to a checkout, kept in its git folder.
-#[derive(Default, Serialize, Deserialize)]
-struct Record {
-    commits: BTreeSet<String>,
-    /// The hashes of the patched files that it wrote.
-    patched: BTreeSet<String>,
+/// What becomes of edits that are in the way.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+enum LocalEdits {
+    /// They stay, and the task fails.
+    #[default]
+    Keep,
+    Stash,
 }
 
 pub struct Checkout {
@@ -45,16 +56,16 @@ pub struct Checkout {
     wanted: Option<String>,
     /// Tracked files that somebody else changed.
     edited: Vec<String>,
+    /// Those of them that prevent the move to `wanted`, or lack their patch.
+    in_the_way: Vec<String>,
     /// Tracked files that differ only by earlier patches.
     patched: Vec<String>,
     /// Commits that only `HEAD` leads to.
     has_own_commits: bool,
     /// The files to write so that the patches are in, with their new text; only at `wanted`.
     rewrites: Vec<(TextFile, String)>,
-}
-
-fn short(commit: &str) -> &str {
-    commit.get(..10).unwrap_or(commit)
+    /// Only at `wanted`.
+    outdated_submodules: Vec<String>,
 }
 
 impl Git {
@@ -70,6 +81,9 @@ impl Git {
     ) -> Result<BTreeMap<String, String>> {
         let mut texts = BTreeMap::new();
         for patch in &self.patches {
+            if patch.if_exists && !repository.has_file(commit, &patch.file)? {
+                continue;
+            }
             let text = texts
                 .remove(&patch.file)
                 .map_or_else(|| repository.file_at(commit, &patch.file), Ok);
@@ -85,7 +99,7 @@ impl Git {
     }
 
     fn inspect(&self, repository: &Repository) -> Result<Checkout> {
-        let record: Record = files::read_json(&repository.record_path()?).unwrap_or_default();
+        let record = repository.record()?;
         let is_ours = |file: &String| {
             std::fs::read(repository.path.join(file))
                 .is_ok_and(|bytes| record.patched.contains(&sha256(bytes)))
@@ -95,7 +109,7 @@ impl Git {
         let head = repository.commit("HEAD")?.unwrap_or_default();
         let wanted = repository.resolve(&self.url, self.rev())?;
         let at_wanted = wanted.as_ref() == Some(&head);
-        let mut rewrites = Vec::new();
+        let (mut rewrites, mut in_the_way) = (Vec::new(), Vec::new());
         if at_wanted {
             let mut texts = self.patched_texts(repository, &head)?;
             for file in
@@ -113,28 +127,58 @@ impl Git {
                     .filter(|patch| patch.file == name)
                     .all(|patch| patch.is_in(file.text()))
                 {
-                    return Err(Error::new(format!(
-                        "{} has local edits, and lacks its patch",
-                        file.path.display()
-                    ))
-                    .hint("stash or undo the edits, or make the patch's change by hand"));
+                    in_the_way.push(name);
                 }
             }
             rewrites.retain(|(file, text)| file.text() != text);
+        } else {
+            in_the_way.clone_from(&edited);
+            self.refuse_moved_tag(repository, wanted.as_deref())?;
         }
-        let has_own_commits = !at_wanted
-            && !head.is_empty()
-            && !record.commits.contains(&head)
-            && !repository.is_on_a_ref(&head)?;
+        let has_own_commits = !at_wanted && !head.is_empty() && repository.would_lose(&head)?;
+        let outdated_submodules = match at_wanted && self.submodules {
+            true => submodules::outdated(repository)?,
+            false => Vec::new(),
+        };
         Ok(Checkout {
             origin: repository.origin()?,
             head,
             wanted,
             edited,
+            in_the_way,
             patched,
             has_own_commits,
             rewrites,
+            outdated_submodules,
         })
+    }
+
+    /// A new host would get another commit for the same `rev`, so which one is meant is not known.
+    fn refuse_moved_tag(&self, repository: &Repository, wanted: Option<&str>) -> Result<()> {
+        let tag = self.rev();
+        let (Some(here), Some(there)) = (wanted, repository.moved_tag(&self.url, tag)?) else {
+            return Ok(());
+        };
+        let (path, here, there) = (repository.path.display(), short(here), short(&there));
+        Err(Error::new(format!(
+            "the tag {tag} has moved: {path} has it at {here}, the remote at {there}"
+        ))
+        .hint(format!(
+            "set `rev` to one of the two commits, or to refs/tags/{tag}, which follows the tag"
+        )))
+    }
+
+    fn refuse_edits(&self, path: &Path, checkout: &Checkout) -> Error {
+        let (folder, files) = (path.display().to_string(), checkout.in_the_way.join(", "));
+        let message = match checkout.wanted.as_ref() == Some(&checkout.head) {
+            true => format!("{folder} has local edits in {files}, where a patch is missing"),
+            false => format!("{folder} is not at {}, and has local edits in {files}", self.rev()),
+        };
+        Error::new(message).hint(format!(
+            "fabprov never discards edits: run `git -C {} stash` on the host, or set `local_edits` \
+             to \"stash\" (in the bundled playbooks, `deepep_local_edits`)",
+            shell_word(&folder)
+        ))
     }
 
     fn update(&self, repository: &Repository, checkout: &Checkout) -> Result<()> {
@@ -150,11 +194,14 @@ impl Git {
             checkout.wanted.clone().map_or_else(|| repository.fetch(&self.url, self.rev()), Ok)?;
         // A patch that doesn't fit stops the task before the tree is touched.
         let texts = self.patched_texts(repository, &commit)?;
-        let mut record: Record = files::read_json(&repository.record_path()?).unwrap_or_default();
-        record.commits.insert(commit.clone());
-        record.patched.extend(texts.values().map(sha256));
-        files::write_json(&repository.record_path()?, &record)?;
+        repository.remember(&commit, texts.values().map(sha256))?;
+        if !checkout.in_the_way.is_empty() {
+            repository.stash(&checkout.in_the_way)?;
+        }
         if commit != checkout.head {
+            if self.submodules {
+                submodules::remove_those_not_in(repository, &commit)?;
+            }
             for file in &checkout.patched {
                 repository.run(&["checkout", "--quiet", "HEAD", "--", file])?;
             }
@@ -162,11 +209,16 @@ impl Git {
                 "checkout",
                 "--quiet",
                 "--no-overwrite-ignore",
+                "--no-recurse-submodules",
                 "--detach",
                 &commit,
             ])?;
         }
-        let rewrites = self.inspect(repository)?.rewrites;
+        let Checkout { rewrites, outdated_submodules, .. } = self.inspect(repository)?;
+        if !outdated_submodules.is_empty() {
+            let sources = Sources { urls: &self.submodule_urls, parent: &self.url };
+            submodules::update(repository, &sources, "")?;
+        }
         rewrites.iter().try_for_each(|(file, text)| {
             files::replace(&file.path, text.as_bytes(), &Attributes::default())
         })
@@ -195,6 +247,11 @@ impl Resource for Git {
     fn check(&self) -> Result<()> {
         if [&self.url, self.rev()].iter().any(|text| text.is_empty() || text.starts_with('-')) {
             return Err(Error::new("`url` and `rev` must not be empty or begin with a dash"));
+        }
+        if !self.submodules && !self.submodule_urls.is_empty() {
+            return Err(
+                Error::new("`submodule_urls` has no effect").hint("add `submodules = true`")
+            );
         }
         self.patches.iter().try_for_each(Patch::check)
     }
@@ -227,8 +284,7 @@ impl Resource for Git {
     fn diff(&self, (path, checkout): &Self::State, _: &Situation) -> Result<Diff> {
         let mut diff = Diff::default();
         diff.output("path", path.display());
-        let patched: BTreeSet<_> =
-            self.patches.iter().map(|patch| format!(", and patch {}", patch.file)).collect();
+        let patched: BTreeSet<_> = self.patches.iter().map(Patch::describe).collect();
         let patched: String = patched.into_iter().collect();
         let Some(checkout) = checkout else {
             diff.change(format!(
@@ -243,17 +299,19 @@ impl Resource for Git {
         if checkout.origin.as_ref() != Some(&self.url) {
             diff.change(format!("set the origin of {} to {}", path.display(), self.url));
         }
-        if checkout.wanted.as_ref() != Some(&checkout.head) {
-            let refusal = |what: String| {
-                Error::new(format!("{} is not at {}, and has {what}", path.display(), self.rev()))
-            };
-            if !checkout.edited.is_empty() {
-                return Err(refusal(format!("local edits in {}", checkout.edited.join(", ")))
-                    .hint("stash or undo them: fabprov never discards them"));
+        if !checkout.in_the_way.is_empty() {
+            if self.local_edits == LocalEdits::Keep {
+                return Err(self.refuse_edits(path, checkout));
             }
+            diff.change(format!("stash the local edits in {}", checkout.in_the_way.join(", ")));
+        }
+        if checkout.wanted.as_ref() != Some(&checkout.head) {
             if checkout.has_own_commits {
-                return Err(refusal("commits that are on no branch".into())
-                    .hint("keep them with `git branch NAME`"));
+                let (path, rev) = (path.display(), self.rev());
+                return Err(Error::new(format!(
+                    "{path} is not at {rev}, and has commits that are on no branch"
+                ))
+                .hint("keep them with `git branch NAME`"));
             }
             diff.change(format!(
                 "move {} from {} to {}{patched}",
@@ -269,9 +327,13 @@ impl Resource for Git {
                 text.as_bytes(),
             );
         }
-        if !checkout.edited.is_empty() {
-            diff.notes
-                .push(format!("local edits are left as they are: {}", checkout.edited.join(", ")));
+        for submodule in &checkout.outdated_submodules {
+            diff.change(format!("check out the submodule {submodule}"));
+        }
+        let mut staying = checkout.edited.clone();
+        staying.retain(|file| !checkout.in_the_way.contains(file));
+        if !staying.is_empty() {
+            diff.notes.push(format!("local edits are left as they are: {}", staying.join(", ")));
         }
         Ok(diff)
     }

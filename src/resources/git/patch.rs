@@ -12,6 +12,9 @@ pub struct Patch {
     pub file: String,
     find: String,
     replace: String,
+    /// Leaves the patch out at a commit that has no such file.
+    #[serde(default)]
+    pub if_exists: bool,
 }
 
 impl Patch {
@@ -28,6 +31,11 @@ impl Patch {
             true => Err(Error::new("a patch's `find` is empty")),
             false => Ok(()),
         }
+    }
+
+    /// To follow the summary of a clone or a move.
+    pub fn describe(&self) -> String {
+        format!(", and patch {}{}", self.file, if self.if_exists { " if it exists" } else { "" })
     }
 
     pub fn apply(&self, text: &str) -> Result<String> {

@@ -1,14 +1,33 @@
 //! Questions and orders for the `git` program.
 
+use std::collections::BTreeSet;
 use std::path::PathBuf;
 use std::process::Command;
 
+use serde::{Deserialize, Serialize};
+
 use crate::error::{Context, Error, Result};
+use crate::system::files;
 use crate::system::process::Runner;
+
+/// The remote's tags are fetched to here: into `refs/tags`, one that has moved would fail the fetch.
+const REMOTE_TAGS: &str = "refs/fabprov/tags";
+
+/// What fabprov itself did to a checkout, kept in its git folder.
+#[derive(Default, Serialize, Deserialize)]
+pub struct Record {
+    commits: BTreeSet<String>,
+    /// The hashes of the patched files that it wrote.
+    pub patched: BTreeSet<String>,
+}
 
 pub struct Repository<'a> {
     pub path: PathBuf,
     pub runner: &'a Runner,
+}
+
+pub fn short(commit: &str) -> &str {
+    commit.get(..10).unwrap_or(commit)
 }
 
 fn git(runner: &Runner) -> Command {
@@ -34,6 +53,11 @@ impl<'a> Repository<'a> {
         Ok(Self { path, runner })
     }
 
+    /// The submodule at `path`.
+    pub fn inside(&self, path: &str) -> Self {
+        Self { path: self.path.join(path), runner: self.runner }
+    }
+
     fn git(&self, arguments: &[&str]) -> Command {
         let mut command = git(self.runner);
         command.current_dir(&self.path).args(arguments);
@@ -45,13 +69,24 @@ impl<'a> Repository<'a> {
     }
 
     /// `None` if git says no.
-    fn ask(&self, arguments: &[&str]) -> Result<Option<String>> {
+    pub fn ask(&self, arguments: &[&str]) -> Result<Option<String>> {
         let finished = self.runner.try_run(&mut self.git(arguments))?;
         Ok(finished.status.success().then(|| finished.text().trim().to_owned()))
     }
 
-    pub fn record_path(&self) -> Result<PathBuf> {
+    fn record_path(&self) -> Result<PathBuf> {
         Ok(self.path.join(self.run(&["rev-parse", "--git-path", "fabprov.json"])?.trim_end()))
+    }
+
+    pub fn record(&self) -> Result<Record> {
+        Ok(files::read_json(&self.record_path()?).unwrap_or_default())
+    }
+
+    pub fn remember(&self, commit: &str, patched: impl IntoIterator<Item = String>) -> Result<()> {
+        let mut record = self.record()?;
+        record.commits.insert(commit.into());
+        record.patched.extend(patched);
+        files::write_json(&self.record_path()?, &record)
     }
 
     pub fn origin(&self) -> Result<Option<String>> {
@@ -62,8 +97,20 @@ impl<'a> Repository<'a> {
         self.ask(&["rev-parse", "--quiet", "--verify", &format!("{name}^{{commit}}")])
     }
 
-    pub fn is_on_a_ref(&self, commit: &str) -> Result<bool> {
-        Ok(!self.run(&["for-each-ref", "--count=1", "--contains", commit])?.is_empty())
+    /// Whether leaving `head` would orphan commits that somebody made here.
+    pub fn would_lose(&self, head: &str) -> Result<bool> {
+        Ok(!self.record()?.commits.contains(head)
+            && self.run(&["for-each-ref", "--count=1", "--contains", head])?.is_empty())
+    }
+
+    pub fn stash(&self, files: &[String]) -> Result<()> {
+        let mut arguments = vec!["stash", "push", "--message=Set aside by fabprov", "--"];
+        arguments.extend(files.iter().map(String::as_str));
+        self.run(&arguments).map(drop)
+    }
+
+    pub fn has_file(&self, commit: &str, file: &str) -> Result<bool> {
+        Ok(self.ask(&["cat-file", "-e", &format!("{commit}:{file}")])?.is_some())
     }
 
     pub fn modified_files(&self) -> Result<Vec<String>> {
@@ -117,8 +164,26 @@ impl<'a> Repository<'a> {
         tip.map_or(Ok(None), |(commit, _)| self.commit(commit))
     }
 
+    /// Where the remote has the tag, if that is another commit than it is here. A remote that
+    /// can't be reached has no say.
+    pub fn moved_tag(&self, url: &str, tag: &str) -> Result<Option<String>> {
+        let name = format!("refs/tags/{tag}");
+        let Some(here) = self.commit(&name)? else { return Ok(None) };
+        let listed = self.ask(&["ls-remote", "--", url, &name, &format!("{name}^{{}}")])?;
+        // An annotated tag has two lines, and the second is its commit.
+        let there = listed.as_deref().and_then(|listed| listed.lines().last()?.split_once('\t'));
+        Ok(there.map(|(commit, _)| commit.to_owned()).filter(|commit| *commit != here))
+    }
+
     pub fn fetch(&self, url: &str, rev: &str) -> Result<String> {
-        self.run(&["fetch", "--progress", "--tags", "origin"]).map_err(unreachable)?;
+        let (branches, tags) =
+            ("+refs/heads/*:refs/remotes/origin/*", format!("+refs/tags/*:{REMOTE_TAGS}/*"));
+        self.run(&["fetch", "--progress", "--recurse-submodules=no", "origin", branches, &tags])
+            .map_err(unreachable)?;
+        let fetched_tag = format!("{REMOTE_TAGS}/{rev}");
+        if self.commit(&fetched_tag)?.is_some() {
+            self.run(&["update-ref", &format!("refs/tags/{rev}"), &fetched_tag])?;
+        }
         if let Some(commit) = self.resolve(url, rev)? {
             return Ok(commit);
         }
