@@ -18,7 +18,8 @@ const BUILD_FILES: [&str; 6] =
 
 pub struct Project {
     pub source: PathBuf,
-    is_installed: bool,
+    /// Its distribution's name, if it is installed.
+    pub installed_as: Option<String>,
     now: Build,
     last: Option<Build>,
     record: PathBuf,
@@ -116,9 +117,10 @@ impl Project {
         let record = crate::system::home().join(".local/state/fabprov/builds").join(key);
         Ok(Self {
             source: source.into(),
-            is_installed: installed
-                .values()
-                .any(|found| found.editable.as_ref().is_some_and(is_ours)),
+            installed_as: installed
+                .iter()
+                .find(|(_, found)| found.editable.as_ref().is_some_and(is_ours))
+                .map(|(name, _)| name.clone()),
             now: Build {
                 inputs,
                 products: paths.into_iter().filter(|path| has_extension(path, &["so"])).collect(),
@@ -130,7 +132,7 @@ impl Project {
 
     pub fn reason_to_build(&self) -> Option<String> {
         let last = match &self.last {
-            _ if !self.is_installed => return Some("it is not installed".into()),
+            _ if self.installed_as.is_none() => return Some("it is not installed".into()),
             None => return Some("what it was built from is not known".into()),
             Some(last) => last,
         };

@@ -1,8 +1,10 @@
 //! `pip`: Python packages, judged by their installed metadata and never by pip's prose.
 
 mod editable;
+mod extras;
 mod requirement;
 
+use std::io::Write;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
@@ -12,10 +14,11 @@ use serde::{Deserialize, Serialize};
 use super::{Context, Diff, Lock, Outputs, Resource, Situation};
 use crate::error::{Error, Result};
 use crate::facts::Scope;
-use crate::system::files::HostPath;
+use crate::system::files::{HostPath, IoContext};
 use crate::system::process::Runner;
-use crate::system::python::{Distributions, Interpreter, default_venv};
+use crate::system::python::{Distribution, Distributions, Interpreter, default_venv};
 use editable::Project;
+use extras::Extras;
 use requirement::{Requirement, cuda_of_label};
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -24,6 +27,9 @@ pub struct Pip {
     #[serde(default)]
     packages: Vec<Requirement>,
     editable: Option<HostPath>,
+    /// Of `editable`. Those of `packages` stand in their brackets.
+    #[serde(default)]
+    extras: Vec<String>,
     index_url: Option<String>,
     venv: Option<HostPath>,
     /// The interpreter to install for, or to make the venv from.
@@ -31,6 +37,11 @@ pub struct Pip {
     build_isolation: Option<bool>,
     /// The CUDA release that torch must be built for, if its label or the index doesn't say.
     cuda: Option<String>,
+    /// `false` is pip's `--no-deps`.
+    dependencies: Option<bool>,
+    /// What is installed stays if it is newer than asked for.
+    #[serde(default)]
+    keep_newer: bool,
 }
 
 pub struct State {
@@ -39,6 +50,7 @@ pub struct State {
     new_venv: Option<PathBuf>,
     installed: Distributions,
     project: Option<Project>,
+    extras: Extras,
 }
 
 impl State {
@@ -79,10 +91,63 @@ impl Pip {
     fn wrong_cuda(&self, requirement: &Requirement, installed: &Distributions) -> Option<String> {
         let (wanted, built_for) =
             (self.wanted_cuda(requirement)?, &installed.get(&requirement.name)?.cuda);
-        (built_for.as_ref() != Some(&wanted)).then(|| match built_for {
+        let major = |release: &str| release.split('.').next().map(String::from);
+        let fits = built_for.as_ref().is_some_and(|cuda| {
+            *cuda == wanted || self.keep_newer && major(cuda) == major(&wanted)
+        });
+        (!fits).then(|| match built_for {
             Some(cuda) => format!("built for CUDA {cuda}, not {wanted}"),
             None => format!("built without CUDA, not for {wanted}"),
         })
+    }
+
+    fn accepts(&self, requirement: &Requirement, found: &Distribution) -> bool {
+        requirement.is_met_by(found) || self.keep_newer && requirement.is_met_or_passed_by(found)
+    }
+
+    /// What the extras need and the environment lacks, for each package that is installed.
+    fn read_extras(
+        &self,
+        python: &Path,
+        installed: &Distributions,
+        project: Option<&Project>,
+        runner: &Runner,
+    ) -> Result<Extras> {
+        let of_packages = self.packages.iter().map(|package| (&package.name, &package.extras));
+        let of_project = project.and_then(|project| project.installed_as.as_ref());
+        let mut asked: Vec<_> =
+            of_packages.chain(of_project.map(|name| (name, &self.extras))).collect();
+        asked.retain(|(name, extras)| {
+            !extras.is_empty() && installed.contains_key(*name) && self.dependencies != Some(false)
+        });
+        extras::read(python, &asked, runner)
+    }
+
+    /// Installs those that are missing. The others are only constraints: pip moves none of them off
+    /// its pin, and does not put back a dependency of theirs that a later task has replaced.
+    fn install_packages(&self, state: &State, python: &Path, runner: &Runner) -> Result<()> {
+        let installed = Interpreter::probe(python, runner)?.distributions();
+        let lacking = self.read_extras(python, &installed, None, runner)?.lacking;
+        let (mut named, mut constraints) = (Vec::new(), String::new());
+        for package in &self.packages {
+            match installed.get(&package.name).filter(|found| self.accepts(package, found)) {
+                None => named.push(package.text.clone()),
+                Some(found) => {
+                    constraints += &format!("{}\n", package.as_constraint(found));
+                    if lacking.contains_key(&package.name) {
+                        named.push(format!("{}[{}]", package.name, package.extras.join(",")));
+                    }
+                }
+            }
+        }
+        if named.is_empty() {
+            return Ok(());
+        }
+        let folder = std::env::temp_dir();
+        let mut file = tempfile::NamedTempFile::new().at("create a file in", &folder)?;
+        file.write_all(constraints.as_bytes()).at("write a file in", &folder)?;
+        let mut command = self.install(state, python, runner);
+        run_pip(command.arg("--constraint").arg(file.path()).args(named), runner)
     }
 
     fn install(&self, state: &State, python: &Path, runner: &Runner) -> Command {
@@ -99,7 +164,9 @@ impl Pip {
             .current_dir("/");
         command.args(state.installs_for_user().then_some("--user"));
         command.args((self.build_isolation == Some(false)).then_some("--no-build-isolation"));
-        command.args(self.index_url.iter().map(|url| format!("--index-url={url}")));
+        command.args((self.dependencies == Some(false)).then_some("--no-deps"));
+        // It may hold a token, and any user can read a program's arguments.
+        command.envs(self.index_url.iter().map(|url| ("PIP_INDEX_URL", url)));
         // A build finds the venv's own tools, such as ninja, only through PATH.
         let path = command
             .get_envs()
@@ -114,6 +181,10 @@ impl Pip {
     }
 }
 
+fn run_pip(command: &mut Command, runner: &Runner) -> Result<()> {
+    runner.try_run(command)?.success("`pip install`").map(drop)
+}
+
 impl Resource for Pip {
     type State = State;
 
@@ -124,6 +195,10 @@ impl Resource for Pip {
     fn check_keys(has: &dyn Fn(&str) -> bool) -> Result<()> {
         match has("packages") == has("editable") {
             true => Err(Error::new("a `pip` task has either `packages` or `editable`")),
+            false if has("extras") && has("packages") => {
+                Err(Error::new("`extras` goes with `editable`")
+                    .hint("in `packages`, write them as in `name[extra]`"))
+            }
             false => Ok(()),
         }
     }
@@ -153,7 +228,10 @@ impl Resource for Pip {
         let project = self.editable.as_ref().map(|source| {
             Project::read(&source.resolve(), &interpreter, &installed, isolated, runner)
         });
-        Ok(State { project: project.transpose()?, interpreter, new_venv, installed })
+        let project = project.transpose()?;
+        let extras =
+            self.read_extras(&interpreter.executable, &installed, project.as_ref(), runner)?;
+        Ok(State { project, interpreter, new_venv, installed, extras })
     }
 
     fn diff(&self, state: &State, situation: &Situation) -> Result<Diff> {
@@ -182,8 +260,11 @@ impl Resource for Pip {
             (Some(found), Some(why)) => {
                 Some(format!("{} (has {}, {why})", requirement.text, found.version))
             }
-            (Some(found), None) => (!requirement.is_met_by(found))
-                .then(|| format!("{} (has {})", requirement.text, found.version)),
+            (Some(found), None) if !self.accepts(requirement, found) => {
+                Some(format!("{} (has {})", requirement.text, found.version))
+            }
+            (Some(_), None) => (state.extras.lacking.get(&requirement.name))
+                .map(|lacking| format!("{} (lacks {})", requirement.text, lacking.join(", "))),
         };
         let missing: Vec<_> = self.packages.iter().filter_map(describe).collect();
         if !missing.is_empty() {
@@ -191,11 +272,18 @@ impl Resource for Pip {
             diff.if_stuck =
                 Some("check that `index_url` offers this version, and for torch this CUDA".into());
         }
-        if let Some(project) = &state.project
-            && let Some(reason) =
-                project.reason_to_build().or_else(|| situation.is_owed().then(|| situation.debt()))
-        {
-            diff.change(format!("build {} ({reason})", project.source.display()));
+        for extra in &state.extras.unknown {
+            diff.notes.push(format!("there is no extra {extra}, so pip ignores it"));
+        }
+        if let Some(project) = &state.project {
+            let lacking =
+                project.installed_as.as_ref().and_then(|name| state.extras.lacking.get(name));
+            let reason = (project.reason_to_build())
+                .or_else(|| lacking.map(|lacking| format!("it lacks {}", lacking.join(", "))))
+                .or_else(|| situation.is_owed().then(|| situation.debt()));
+            if let Some(reason) = reason {
+                diff.change(format!("build {} ({reason})", project.source.display()));
+            }
         }
         Ok(diff)
     }
@@ -212,7 +300,6 @@ impl Resource for Pip {
             return Err(Error::new(format!("{} has no pip", python.display()))
                 .hint("on Debian and Ubuntu, install python3-pip first"));
         }
-        let install = |command: &mut Command| runner.try_run(command)?.success("`pip install`");
         // pip takes any build of the right version to be good enough. The dependencies are
         // replaced too, because those of different CUDAs overwrite each other's files.
         for torch in self
@@ -220,27 +307,17 @@ impl Resource for Pip {
             .iter()
             .filter(|requirement| self.wrong_cuda(requirement, &state.installed).is_some())
         {
-            install(self.install(state, &python, runner).args(["--force-reinstall", &torch.text]))?;
+            let mut command = self.install(state, &python, runner);
+            run_pip(command.args(["--force-reinstall", &torch.text]), runner)?;
         }
-        let installed = Interpreter::probe(&python, runner)?.distributions();
-        let is_met = |requirement: &Requirement| {
-            installed.get(&requirement.name).is_some_and(|found| requirement.is_met_by(found))
-        };
-        if !self.packages.iter().all(is_met) {
-            // All are named, so that none is moved off its pin to suit another. A torch that is
-            // right is named by its own version, since its label may be missing.
-            let named =
-                self.packages.iter().map(|requirement| match installed.get(&requirement.name) {
-                    Some(found) if requirement.cuda().is_some() && is_met(requirement) => {
-                        format!("{}=={}", requirement.name, found.version)
-                    }
-                    _ => requirement.text.clone(),
-                });
-            install(self.install(state, &python, runner).args(named))?;
-        }
+        self.install_packages(state, &python, runner)?;
         if let Some(project) = &state.project {
             project.forget_build()?;
-            install(self.install(state, &python, runner).arg("--editable").arg(&project.source))?;
+            let mut source = project.source.clone().into_os_string();
+            if !self.extras.is_empty() {
+                source.push(format!("[{}]", self.extras.join(",")));
+            }
+            run_pip(self.install(state, &python, runner).arg("--editable").arg(source), runner)?;
             self.observe(context)?.project.iter().try_for_each(Project::record_build)?;
         }
         Ok(Outputs::new())

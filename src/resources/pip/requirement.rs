@@ -1,6 +1,6 @@
 //! One entry of `packages`.
 
-use pep440_rs::{Version, VersionSpecifiers};
+use pep440_rs::{Operator, Version, VersionSpecifier, VersionSpecifiers};
 use serde::{Deserialize, Serialize};
 
 use crate::system::python::{Distribution, normalise};
@@ -12,6 +12,7 @@ use crate::system::text::is_plain_name;
 pub struct Requirement {
     pub text: String,
     pub name: String,
+    pub extras: Vec<String>,
     wanted: Wanted,
 }
 
@@ -31,27 +32,34 @@ impl TryFrom<String> for Requirement {
     type Error = String;
 
     fn try_from(text: String) -> Result<Self, String> {
-        let (name, wanted) = parse(text.trim()).ok_or_else(|| {
+        let (name, extras, wanted) = parse(text.trim()).ok_or_else(|| {
             format!("{text:?} is not one requirement, such as `numpy>=2`, `name @ URL` or the full path of a wheel")
         })?;
-        Ok(Self { name: normalise(name), wanted, text: text.trim().into() })
+        let extras = extras.split(',').map(str::trim).filter(|extra| !extra.is_empty());
+        let extras = extras.map(String::from).collect();
+        Ok(Self { name: normalise(name), extras, wanted, text: text.trim().into() })
     }
 }
 
-fn parse(text: &str) -> Option<(&str, Wanted)> {
+/// The name, what stands in the brackets, and the rest.
+fn parse(text: &str) -> Option<(&str, &str, Wanted)> {
     if text.ends_with(".whl") && !text.starts_with('-') && !text.contains('@') {
         let mut parts = text.rsplit_once('/')?.1.split('-');
         let (name, version) = (parts.next()?, parts.next()?.replace("%2B", "+"));
-        return Some((name, Wanted::Versions(format!("=={version}").parse().ok()?)));
+        return Some((name, "", Wanted::Versions(format!("=={version}").parse().ok()?)));
     }
     let (name, rest) =
         text.split_at(text.find(['[', ' ', '@', '=', '<', '>', '!', '~']).unwrap_or(text.len()));
-    let rest = if rest.starts_with('[') { rest.split_once(']')?.1 } else { rest }.trim();
+    let (extras, rest) = match rest.trim_start().strip_prefix('[') {
+        Some(rest) => rest.split_once(']')?,
+        None => ("", rest),
+    };
+    let rest = rest.trim();
     let wanted = match rest.strip_prefix('@') {
         Some(url) => Wanted::Url(url.trim().into()),
         None => Wanted::Versions(rest.parse().ok()?),
     };
-    is_plain_name(name, "-_.").then_some((name, wanted))
+    is_plain_name(name, "-_.").then_some((name, extras, wanted))
 }
 
 /// `cu128` is CUDA 12.8.
@@ -67,6 +75,35 @@ impl Requirement {
         specifiers
             .iter()
             .find_map(|specifier| cuda_of_label(&specifier.version().local().first()?.to_string()))
+    }
+
+    /// For pip's `--constraint`, which takes no extras and no URL. One that `installed` does not
+    /// meet word for word, such as a torch without its label, is held where it is.
+    pub fn as_constraint(&self, installed: &Distribution) -> String {
+        match &self.wanted {
+            Wanted::Versions(specifiers)
+                if installed.version.parse().is_ok_and(|version| specifiers.contains(&version)) =>
+            {
+                format!("{}{specifiers}", self.name)
+            }
+            _ => format!("{}=={}", self.name, installed.version),
+        }
+    }
+
+    /// Whether `installed` would do if no version were too new.
+    pub fn is_met_or_passed_by(&self, installed: &Distribution) -> bool {
+        let (Wanted::Versions(specifiers), Ok(version)) =
+            (&self.wanted, installed.version.parse::<Version>())
+        else {
+            return self.is_met_by(installed);
+        };
+        specifiers.iter().all(|specifier: &VersionSpecifier| match specifier.operator() {
+            Operator::LessThan | Operator::LessThanEqual => true,
+            Operator::Equal | Operator::EqualStar | Operator::ExactEqual | Operator::TildeEqual => {
+                version >= specifier.version().clone().without_local()
+            }
+            _ => specifier.contains(&version),
+        })
     }
 
     pub fn is_met_by(&self, installed: &Distribution) -> bool {
@@ -109,6 +146,24 @@ mod tests {
                 met,
                 "{text} {version}"
             );
+        }
+    }
+
+    #[test]
+    fn a_newer_version_passes_a_pin_or_a_ceiling_but_not_an_exclusion() {
+        for (text, version, passed, constraint) in [
+            ("a==2.10.0", "2.11.0", true, "a==2.11.0"),
+            ("a==2.10.0+cu128", "2.10.0", true, "a==2.10.0"),
+            ("a==2.10.0", "2.9.1", false, "a==2.9.1"),
+            ("a[x]>=64,<80", "81.0", true, "a==81.0"),
+            ("a[x]>=64,<80", "66.1", true, "a>=64, <80"),
+            ("a>=64,<80", "59.6", false, "a==59.6"),
+            ("a>=1,!=3", "3", false, "a==3"),
+        ] {
+            let requirement = Requirement::try_from(text.to_owned()).unwrap();
+            let installed = Distribution { version: version.into(), ..Distribution::default() };
+            assert_eq!(requirement.is_met_or_passed_by(&installed), passed, "{text} {version}");
+            assert_eq!(requirement.as_constraint(&installed), constraint);
         }
     }
 
