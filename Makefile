@@ -20,13 +20,18 @@ RUNNER := --config 'target."cfg(unix)".runner = ["$(CURDIR)/tests/lab/cargo-runn
 SHELL_SCRIPTS = $(shell git grep -lE '^(.!/.*[/ ](ba)?sh|. shellcheck shell=.*)$$' -- ':!*.rs' ':!*.md' ':!*.toml')
 
 .NOTPARALLEL:
-.PHONY: test test-slow demo lint fmt kernels check-agent dist release bench-gpu bench-rdma bench-fleet lab build-packages lint-packages
+.PHONY: test test-slow test-real demo lint fmt kernels check-agent dist release bench-gpu bench-rdma bench-fleet lab build-packages lint-packages
 
 test: build-packages lab
 	FABPROV_LAB=required cargo test --locked --no-fail-fast $(RUNNER)
 
 test-slow: build-packages lab
 	FABPROV_LAB=required cargo test --locked --test vms $(RUNNER) -- --ignored
+
+# It needs micromamba and pip, and keeps 15 GB of downloads.
+test-real: build-packages lab
+	$(SUDO) env PATH="$$PATH" tests/real/fetch >/dev/null
+	FABPROV_LAB=required cargo test --locked --test hosts $(RUNNER) -- --ignored deepep_real
 
 demo: build-packages lab
 	cargo build --locked --bins

@@ -98,6 +98,33 @@ fn pip_judges_by_metadata_and_replaces_a_torch_for_another_cuda() {
 }
 
 #[test]
+fn pip_installs_what_an_extra_needs_and_can_leave_dependencies_out() {
+    let Some(lab) = Lab::hosts(1) else { return };
+    let host = lab.host(1);
+    let playbook = |settings: &str| {
+        lab.playbook(&format!(
+            "[tasks.venv]\napt.packages = 'python3-venv'\n\
+             [tasks.pip]\nafter = 'venv'\npip = {{ venv = '~/venv', {settings} }}"
+        ));
+    };
+    let installed = || host.user_sh("cd venv/lib/*/site-packages; echo lab_*.dist-info");
+    playbook("packages = ['lab-gamma', 'lab-beta==1.0'], dependencies = false");
+    lab.converge();
+    assert_eq!(installed(), "lab_beta-1.0.dist-info lab_gamma-1.0.dist-info\n");
+
+    playbook("packages = 'lab-gamma[More,mroe]'");
+    lab.plan().says(&["lacks lab-beta>=2", "there is no extra lab-gamma[mroe]"]);
+    lab.converge();
+    assert!(installed().contains("lab_beta-2.0"));
+
+    host.user_sh("mkdir project; printf '[project]\\nname=\"p\"\\nversion=\"1\"\\noptional-dependencies.test=[\"numpy\"]' >project/pyproject.toml");
+    playbook("editable = '~/project', extras = 'test'");
+    lab.converge();
+    host.user_sh("venv/bin/pip uninstall -y numpy; ! venv/bin/python -c 'import numpy'");
+    lab.plan().says(&["it lacks numpy"]);
+}
+
+#[test]
 fn a_checkout_and_its_patches_are_one_state_and_edits_are_kept() {
     let Some(lab) = Lab::hosts(1) else { return };
     let host = lab.host(1);

@@ -1,6 +1,7 @@
 //! Sets up and inspects one host, without going through fabprov.
 
 use std::io::{Seek, Write};
+use std::path::Path;
 use std::process::Output;
 use std::time::{Duration, Instant};
 
@@ -117,6 +118,12 @@ impl Host {
     #[track_caller]
     pub fn install_gpu_stand_ins(&self) {
         self.script.stdout(&["gpu-stand-ins", &self.name]);
+    }
+
+    /// From its next boot, a namespace host has this machine's `folder` at `path`, copied on write.
+    #[track_caller]
+    pub fn overlay(&self, folder: &Path, path: &str) {
+        self.script.stdout(&["overlay", &self.name, folder.to_str().unwrap(), path]);
     }
 
     /// Gives a VM the RDMA device `rxe0`, and `rxe1` if it has two rails. They survive reboots.

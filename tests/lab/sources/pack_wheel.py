@@ -2,6 +2,7 @@
 
 import base64
 import hashlib
+import re
 import sys
 import zipfile
 from pathlib import Path
@@ -19,6 +20,7 @@ def pack(tree, folder, name, version, *requirements):
 
     metadata = ["Metadata-Version: 2.1", f"Name: {name.replace('_', '-')}", f"Version: {version}"]
     metadata += ["Summary: STAND-IN from the fabprov lab"]
+    metadata += [f"Provides-Extra: {extra}" for extra in re.findall("extra == '(.+?)'", " ".join(requirements))]
     metadata += [f"Requires-Dist: {requirement}" for requirement in requirements]
     files[f"{info}/METADATA"] = "".join(f"{line}\n" for line in metadata).encode()
     files[f"{info}/WHEEL"] = b"Wheel-Version: 1.0\nRoot-Is-Purelib: true\nTag: py3-none-any\n"
