@@ -37,6 +37,8 @@ pub enum ErrorKind {
     CutShort,
     /// The host answers, but is locked by another run, or its journal can't be used.
     Refused,
+    /// sudo is missing, or refuses.
+    NoRoot,
     /// Ctrl-C came first.
     Interrupted,
     /// The agent asks for the sudo password.

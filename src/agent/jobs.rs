@@ -3,26 +3,16 @@
 use std::collections::HashMap;
 use std::io;
 use std::os::unix::process::ExitStatusExt;
-use std::process::Stdio;
-use std::time::Duration;
+use std::process::Command;
+use std::time::{Duration, Instant};
 
-use futures_util::future::join3;
-use nix::sys::signal::{Signal, killpg};
-use nix::unistd::Pid;
 use parking_lot::Mutex;
-use tokio::io::{AsyncBufReadExt, AsyncRead, AsyncReadExt, AsyncWriteExt, BufReader};
-use tokio::process::{Child, Command};
-use tokio::time::timeout;
 use tokio_util::sync::CancellationToken;
 
 use crate::protocol::{Ending, Job, JobEnd};
-use crate::system::process::Progress;
+use crate::system::process::{Child, Family, Progress, Stream};
 
-/// mpirun needs this long to end its ranks on other hosts.
-const TERM_GRACE: Duration = Duration::from_secs(5);
-/// A process that left the group may hold the pipes open.
-const DRAIN_LIMIT: Duration = Duration::from_secs(2);
-const MAX_LINE_BYTES: u64 = 8 << 20;
+const MAX_LINE_BYTES: usize = 8 << 20;
 const KEPT_STDERR_BYTES: usize = 64 << 10;
 
 #[derive(Default)]
@@ -44,86 +34,127 @@ impl Jobs {
         self.stop_all.cancel();
     }
 
-    pub async fn run(&self, job: Job, progress: Progress) -> JobEnd {
-        let mut child = match spawn(&job) {
-            Ok(child) => child,
-            Err(why) => {
-                return JobEnd {
-                    ending: Ending::NotStarted(why.to_string()),
-                    stderr: String::new(),
-                };
-            }
+    /// Blocks until the job has ended. While `has_room` is false its output is not read, so a
+    /// program that prints faster than the link carries has to wait.
+    pub fn run(&self, job: &Job, send: Progress, has_room: impl Fn() -> bool) -> JobEnd {
+        let mut output = Output {
+            send,
+            merge: job.merge_stderr,
+            partial: Default::default(),
+            stderr: String::new(),
         };
-        let (stdin, stdout, stderr) =
-            (child.stdin.take(), child.stdout.take(), child.stderr.take());
-        let mut errors = String::new();
-        let ending = {
-            let feed = async {
-                if let Some(mut stdin) = stdin {
-                    let _ = stdin.write_all(job.input.as_bytes()).await;
-                }
-            };
-            let note_error = |line: String| match job.merge_stderr {
-                true => progress(line),
-                false => {
-                    if errors.len() > KEPT_STDERR_BYTES {
-                        errors.clear();
-                    }
-                    errors.extend([&line, "\n"]);
-                }
-            };
-            let streams = join3(
-                feed,
-                each_line(stdout, |line| progress(line)),
-                each_line(stderr, note_error),
-            );
-            let mut streams = std::pin::pin!(streams);
-            let mut ended = std::pin::pin!(supervise(&mut child, job.deadline, self.token(job.id)));
-            tokio::select! {
-                ending = &mut ended => timeout(DRAIN_LIMIT, streams).await.map_or(ending.clone(), |_| ending),
-                _ = &mut streams => ended.await,
-            }
-        };
-        JobEnd { ending, stderr: errors }
+        let ending = self.supervise(job, &mut output, has_room);
+        output.finish();
+        let ending = ending.unwrap_or_else(|why| Ending::NotStarted(why.to_string()));
+        JobEnd { ending, stderr: output.stderr }
     }
-}
 
-fn spawn(job: &Job) -> io::Result<Child> {
-    let (program, arguments) = job.argv.split_first().ok_or(io::ErrorKind::InvalidInput)?;
-    let mut command = Command::new(program);
-    command.args(arguments).envs(&job.env).process_group(0);
-    if let Some(folder) = &job.cwd {
-        command.current_dir(folder);
-    }
-    command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped()).spawn()
-}
-
-async fn supervise(child: &mut Child, deadline: Duration, stop: CancellationToken) -> Ending {
-    let group = child.id().map(|id| Pid::from_raw(id.cast_signed()));
-    let ending = match stop.run_until_cancelled(timeout(deadline, child.wait())).await {
-        Some(Ok(Ok(status))) => {
-            status.code().map_or(Ending::Signalled(status.signal().unwrap_or(0)), Ending::Exited)
+    fn supervise(
+        &self,
+        job: &Job,
+        output: &mut Output,
+        has_room: impl Fn() -> bool,
+    ) -> io::Result<Ending> {
+        let (program, arguments) = job.argv.split_first().ok_or(io::ErrorKind::InvalidInput)?;
+        let mut command = Command::new(program);
+        command.args(arguments).envs(&job.env);
+        if let Some(folder) = &job.cwd {
+            command.current_dir(folder);
         }
-        Some(Err(_)) => Ending::TimedOut,
-        _ => Ending::Stopped,
-    };
-    for signal in [Signal::SIGTERM, Signal::SIGKILL] {
-        let _ = group.map(|group| killpg(group, signal));
-        let _ = timeout(TERM_GRACE, child.wait()).await;
+        let mut child = Child::start(&mut command, &job.input, &Family::default())?;
+        let (began, stop) = (Instant::now(), self.token(job.id));
+        let mut take = |stream, bytes: &[u8]| output.add(stream, bytes);
+        let ending = loop {
+            if !has_room() || child.read(&mut take).is_err() {
+                std::thread::sleep(Duration::from_millis(5));
+            }
+            if let Ok(Some(status)) = child.exit_status() {
+                child.end_leftovers();
+                let signalled = Ending::Signalled(status.signal().unwrap_or(0));
+                break status.code().map_or(signalled, Ending::Exited);
+            }
+            if stop.is_cancelled() || began.elapsed() > job.deadline {
+                child.end_family();
+                break if stop.is_cancelled() { Ending::Stopped } else { Ending::TimedOut };
+            }
+        };
+        let _ = child.read_rest(&mut take);
+        Ok(ending)
     }
-    ending
 }
 
-async fn each_line(stream: Option<impl AsyncRead + Unpin>, mut take: impl FnMut(String)) {
-    let Some(mut stream) = stream.map(BufReader::new) else { return };
-    let mut line = Vec::new();
-    while (&mut stream)
-        .take(MAX_LINE_BYTES)
-        .read_until(b'\n', &mut line)
-        .await
-        .is_ok_and(|read| read > 0)
-    {
-        take(String::from_utf8_lossy(line.strip_suffix(b"\n").unwrap_or(&line)).into_owned());
-        line.clear();
+struct Output {
+    send: Progress,
+    /// Whether standard error is sent too, instead of kept.
+    merge: bool,
+    /// The line that each stream is in the middle of.
+    partial: [Vec<u8>; 2],
+    stderr: String,
+}
+
+impl Output {
+    fn add(&mut self, stream: Stream, bytes: &[u8]) {
+        for piece in bytes.split_inclusive(|byte| *byte == b'\n') {
+            let line = &mut self.partial[stream as usize];
+            line.extend_from_slice(piece.strip_suffix(b"\n").unwrap_or(piece));
+            if piece.ends_with(b"\n") || line.len() >= MAX_LINE_BYTES {
+                self.end_line(stream);
+            }
+        }
+    }
+
+    fn end_line(&mut self, stream: Stream) {
+        let line = std::mem::take(&mut self.partial[stream as usize]);
+        let line = String::from_utf8_lossy(&line);
+        if stream == Stream::Stdout || self.merge {
+            return (self.send)(line.into_owned());
+        }
+        if self.stderr.len() > KEPT_STDERR_BYTES {
+            self.stderr.clear();
+        }
+        self.stderr.extend([&line, "\n"]);
+    }
+
+    fn finish(&mut self) {
+        for stream in [Stream::Stdout, Stream::Stderr] {
+            if !self.partial[stream as usize].is_empty() {
+                self.end_line(stream);
+            }
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::sync::Arc;
+
+    use super::*;
+
+    fn run(job: Job, has_room: impl Fn(usize) -> bool) -> (Vec<String>, JobEnd) {
+        let lines = Arc::new(Mutex::new(Vec::new()));
+        let sink = lines.clone();
+        let send = Arc::new(move |line| sink.lock().push(line));
+        let end = Jobs::default().run(&job, send, || has_room(lines.lock().len()));
+        (std::mem::take(&mut lines.lock()), end)
+    }
+
+    #[test]
+    fn a_job_gets_its_input_and_gives_its_lines() {
+        let job = Job::new(
+            ["sh", "-c", "cat; printf last; echo why >&2; exit 3"],
+            Duration::from_secs(60),
+        );
+        let (lines, end) = run(Job { input: "a\n\nb\n".into(), ..job }, |_| true);
+        assert_eq!(lines, ["a", "", "b", "last"]);
+        assert_eq!((end.ending, end.stderr.as_str()), (Ending::Exited(3), "why\n"));
+    }
+
+    #[test]
+    fn a_job_waits_for_a_full_link_and_still_meets_its_deadline() {
+        let job = Job::new(["yes", &"x".repeat(1023)], Duration::from_millis(300));
+        let (lines, end) = run(job, |sent| sent == 0);
+        assert_eq!(end.ending, Ending::TimedOut);
+        // One read, and what the pipe held at the end, which is up to 1 MiB with large pages.
+        assert!(lines.len() <= 2048, "{} lines", lines.len());
     }
 }

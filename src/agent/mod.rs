@@ -2,11 +2,13 @@
 
 mod bench;
 mod jobs;
+mod journal;
 mod lock;
 mod receipts;
 mod root;
 mod server;
 mod shared_home;
+mod uploads;
 
 use std::process::ExitCode;
 

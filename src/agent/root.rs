@@ -10,8 +10,8 @@ use tokio::io::{AsyncBufReadExt, AsyncReadExt, AsyncWriteExt, BufReader};
 use tokio::process::{ChildStderr, Command};
 use tokio::sync::Mutex;
 
-use crate::error::{Context, Error, Result};
-use crate::protocol::{Client, PASSWORD_WANTED};
+use crate::error::{Context, Error, ErrorKind, Result};
+use crate::protocol::Client;
 use crate::system::{files, sha256};
 
 pub const SERVE: &str = "serve-as-root";
@@ -20,6 +20,8 @@ pub const READY: &str = "fabprov-ready";
 /// The second is for hosts that mount /var with noexec.
 const FOLDERS: [&str; 2] = ["/var/lib/fabprov/agents", "/usr/local/libexec/fabprov"];
 const PROMPT: &str = "fabprov-password:";
+/// The last word of [`INSTALL`] when no folder would do.
+const NO_ROOM: &str = "fabprov-no-room";
 const PATIENCE: Duration = Duration::from_secs(120);
 
 /// The program comes through a pipe, because root may not be able to read a home on NFS.
@@ -28,11 +30,11 @@ for folder; do
   agent=$folder/$hash; new=$agent.$$
   mkdir -p "$folder" && true >"$new" && chmod 755 "$new" && [ -x "$new" ] || { rm -f "$new"; continue; }
   find "$folder" -type f -mtime +30 -delete
-  echo fabprov-send; head -c "$size" >"$new"
+  echo fabprov-send; head -c "$size" | { cat >"$new"; cat >/dev/null; }
   case $(sha256sum <"$new") in "$hash"*) sync "$new"; mv -f "$new" "$agent"; exec "$agent" "$action";; esac
-  rm -f "$new"; echo "the agent's copy in $folder is damaged; is the disk full?" >&2; exit 1
+  rm -f "$new"
 done
-echo "none of $* can hold a program" >&2; exit 1"#;
+echo fabprov-no-room >&2; exit 1"#;
 
 #[derive(Default)]
 pub struct RootAgent(Mutex<State>);
@@ -90,13 +92,19 @@ impl Sudo {
             // sudo and sudo-rs word it differently.
             let wants_password = ["password is required", "authentication is required"];
             return Err(match &self.password {
-                None if wants_password.iter().any(|words| complaint.contains(words)) => Error::new(PASSWORD_WANTED)
+                None if wants_password.iter().any(|words| complaint.contains(words)) => Error::new("sudo wants a password")
+                    .of_kind(ErrorKind::NeedsPassword)
                     .hint("run fabprov in a terminal, which asks for it once, or set FABPROV_SUDO_PASSWORD"),
                 Some(_) if complaint.matches(PROMPT).count() > 1 => {
-                    Error::new("sudo refused the password").hint("it is the password of the login user on that host")
+                    Error::new("sudo refused the password").hint("it is the password of the login user on that host").of_kind(ErrorKind::NoRoot)
                 }
+                _ if complaint.contains(NO_ROOM) => Error::new(format!("neither {} can hold root's agent", FOLDERS.join(" nor ")))
+                    .with_output(complaint.replace(PROMPT, "").replace(NO_ROOM, ""))
+                    .hint("one of them must be writable, have free space and allow programs to run; a root file system that has turned read-only shows in `dmesg`")
+                    .of_kind(ErrorKind::Refused),
                 _ => Error::new(format!("cannot become root: {}", complaint.replace(PROMPT, "").trim()))
-                    .hint("let the login user use sudo, or log in as root"),
+                    .hint("let the login user use sudo, or log in as root")
+                    .of_kind(ErrorKind::NoRoot),
             });
         }
     }

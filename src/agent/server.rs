@@ -7,18 +7,19 @@ use std::time::{Duration, Instant};
 
 use futures_util::StreamExt;
 use nix::unistd::Uid;
-use tokio::sync::watch;
+use tokio::sync::{Semaphore, watch};
 use tokio::task::JoinSet;
 use tokio::time::timeout;
 use tokio_util::io::InspectReader;
 
 use super::bench::Workers;
 use super::jobs::Jobs;
-use super::lock::{self, HostLock};
+use super::lock::Locks;
 use super::receipts::Receipts;
 use super::root::RootAgent;
-use super::shared_home;
-use crate::error::{Context, Error, Result};
+use super::uploads::Uploads;
+use super::{journal, shared_home};
+use crate::error::{Context, Error, ErrorKind, Result};
 use crate::facts::{self, Facts, Snapshot};
 use crate::protocol::{Answer, Call, HEARTBEAT, Outbox, Reply, Request, incoming};
 use crate::system::process::Progress;
@@ -27,7 +28,11 @@ use crate::system::process::Progress;
 const SILENCE_LIMIT: Duration = Duration::from_secs(6 * HEARTBEAT.as_secs());
 
 /// Past a step's timeout, by when its programs have been ended.
-const HUNG_AFTER: Duration = Duration::from_secs(10);
+const HUNG_AFTER: Duration = Duration::from_secs(15);
+
+/// Each costs a few open files, and the usual limit is 1,024. Raising that would raise it for the
+/// user's programs too, and hide it from the health checks.
+static STEPS_AT_ONCE: Semaphore = Semaphore::const_new(128);
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum Caller {
@@ -39,7 +44,8 @@ pub enum Caller {
 #[derive(Default)]
 struct Agent {
     root: RootAgent,
-    lock: HostLock,
+    locks: Locks,
+    uploads: Uploads,
     receipts: Receipts,
     workers: Workers,
     jobs: Jobs,
@@ -73,11 +79,10 @@ pub async fn serve(caller: Caller) {
         }
         let (agent, outbox, id) = (agent.clone(), outbox.clone(), call.id);
         running.spawn(async move {
-            let progress = progress_of(id, outbox.clone());
-            let result = match (all_clean(earlier).await, caller) {
-                (true, Caller::Controller) => agent.answer_once(call, progress).await,
-                (true, Caller::Agent) => agent.answer(call, progress).await,
-                (false, _) => Ok(Reply::Assessed(None)),
+            let result = if all_clean(earlier).await {
+                agent.answer(call, caller, outbox.clone()).await
+            } else {
+                Ok(Reply::Assessed(None))
             };
             let is_clean = matches!(&result, Ok(Reply::Assessed(Some(diff))) if diff.is_clean());
             verdict.send_replace(Some(is_clean));
@@ -89,7 +94,7 @@ pub async fn serve(caller: Caller) {
     }
     agent.workers.stop_all();
     agent.jobs.stop_all();
-    agent.lock.abandon();
+    agent.locks.abandon();
     drop(agent.root.running().map(|root| root.call(Request::Abandon, false, drop)));
     // Steps that are under way are never cut short, and the host stays locked until they end.
     while running.join_next().await.is_some() {}
@@ -112,63 +117,93 @@ fn progress_of(id: u64, outbox: Outbox) -> Progress {
     Arc::new(move |line| drop(outbox.send(&Answer::Progress { id, line })))
 }
 
-impl Agent {
-    /// A change that was made behind a dropped link is not made again.
-    async fn answer_once(self: Arc<Self>, call: Call, progress: Progress) -> Result<Reply> {
-        let ticket = match &call.request {
-            Request::Converge { ticket, .. } => ticket.clone(),
-            Request::Hold(_) => {
-                return self.clone().answer(call, progress).await.inspect(|_| self.receipts.load());
-            }
-            _ => return self.answer(call, progress).await,
-        };
-        if let Some(earlier) = self.receipts.find(&ticket) {
-            return earlier.map(Reply::Converged);
-        }
-        let result = self.clone().answer(call, progress).await;
-        match &result {
-            Ok(Reply::Converged(converged)) => self.receipts.add(ticket, Ok(converged.clone())),
-            Err(error) if !crate::protocol::is_connection_loss(error) => {
-                self.receipts.add(ticket, Err(error.clone()))
-            }
-            _ => {}
-        }
-        result
-    }
+async fn blocking<T: Send + 'static>(
+    work: impl FnOnce() -> Result<T> + Send + 'static,
+) -> Result<T> {
+    tokio::task::spawn_blocking(work).await.context("the agent failed")?
+}
 
-    async fn answer(self: Arc<Self>, call: Call, progress: Progress) -> Result<Reply> {
-        if call.as_root && !Uid::effective().is_root() {
-            let root = self.root.client().await?;
-            return root.call(call.request, false, move |line| progress(line)).await;
+impl Agent {
+    async fn answer(self: Arc<Self>, call: Call, caller: Caller, outbox: Outbox) -> Result<Reply> {
+        let progress = progress_of(call.id, outbox.clone());
+        let is_for_root = call.as_root && !Uid::effective().is_root();
+        if let Request::Hold(_) | Request::ReadJournals = call.request {
+            return self.open_journals(call.request, caller, is_for_root, progress).await;
+        }
+        if is_for_root {
+            return self.relay(call.request, progress).await;
         }
         match call.request {
             Request::Ping => {}
-            Request::Release => self.receipts.clear(),
-            Request::Abandon => self.lock.abandon(),
+            Request::Release => {
+                self.receipts.clear();
+                if let Some(root) = self.root.running() {
+                    root.call(Request::Release, false, drop).await?;
+                }
+            }
+            Request::Abandon => self.locks.abandon(),
             Request::SudoPassword(password) => self.root.set_password(password).await,
+            Request::Upload(chunk) => self.uploads.add(chunk)?,
             Request::StopJob(id) => self.jobs.stop(id),
             Request::RunJob(job) => {
-                return Ok(Reply::JobEnded(self.jobs.run(*job, progress).await));
+                let run = move || Ok(self.jobs.run(&job, progress, || outbox.has_room()));
+                return blocking(run).await.map(Reply::JobEnded);
             }
             Request::Bench(request) => {
                 return Ok(Reply::Bench(self.workers.handle(*request).await));
             }
             slow => {
-                // Assessments that were asked ahead wait for this one, so it must end even on a hung mount.
-                let limit = if let Request::Assess { step, .. } = &slow {
-                    step.timeout + HUNG_AFTER
-                } else {
-                    Duration::MAX
+                let Some(limit) = slow.step().map(|step| step.timeout + HUNG_AFTER) else {
+                    return blocking(move || self.answer_slowly(slow, progress)).await;
                 };
-                let work = tokio::task::spawn_blocking(move || self.answer_slowly(slow, progress));
+                let _turn = STEPS_AT_ONCE.acquire().await;
+                let work = blocking(move || self.answer_slowly(slow, progress));
                 let hung = |_| {
-                    Error::new("reading the host hangs")
-                        .hint("look for a hung mount or disk in its `dmesg`")
+                    Error::new("it hangs past its timeout, and may still be running")
+                        .hint("look for a hung mount or disk in the host's `dmesg`")
+                        .of_kind(ErrorKind::Stalled)
                 };
-                return timeout(limit, work).await.map_err(hung)?.context("the agent failed")?;
+                return timeout(limit, work).await.map_err(hung)?;
             }
         }
         Ok(Reply::Done)
+    }
+
+    async fn relay(&self, request: Request, progress: Progress) -> Result<Reply> {
+        self.root.client().await?.call(request, false, move |line| progress(line)).await
+    }
+
+    /// Each agent does its own part: the first locks the host, and the last locks its journal.
+    async fn open_journals(
+        self: Arc<Self>,
+        request: Request,
+        caller: Caller,
+        is_for_root: bool,
+        progress: Progress,
+    ) -> Result<Reply> {
+        let (agent, own_request, own_progress) = (self.clone(), request.clone(), progress.clone());
+        let own_part = blocking(move || {
+            if let Request::Hold(holder) = &own_request {
+                if caller == Caller::Controller {
+                    agent.locks.take_host(holder, &own_progress)?;
+                }
+                if !is_for_root {
+                    agent.locks.take_journal(holder, &own_progress)?;
+                }
+                agent
+                    .receipts
+                    .take_over(holder.run, &own_progress, || agent.locks.check_wanted())?;
+            }
+            journal::read()
+        });
+        let mut journals = own_part.await.map_err(|error| error.of_kind(ErrorKind::Refused))?;
+        if is_for_root {
+            match self.relay(request, progress).await? {
+                Reply::Journals(of_root) => journals.root = of_root.root,
+                other => return Err(other.unexpected()),
+            }
+        }
+        Ok(Reply::Journals(journals))
     }
 
     fn answer_slowly(&self, request: Request, progress: Progress) -> Result<Reply> {
@@ -177,22 +212,28 @@ impl Agent {
             Request::Snapshot(scope) => Reply::Snapshot(Snapshot::read(&scope)),
             Request::Busy { ignore } => Reply::Busy(facts::busy::users(&ignore)),
             Request::Health(query) => Reply::Health(Box::new(facts::health::read(&query))),
-            Request::Hold(holder) => {
-                self.lock.take(&holder, &progress)?;
-                Reply::Journal(lock::read_journal()?)
+            Request::WriteJournal(new) => journal::write(&new).map(|()| Reply::Done)?,
+            Request::Assess { mut step, .. } => {
+                let will_converge = step.situation.applying;
+                self.uploads.hand_to(&mut step, will_converge)?;
+                Reply::Assessed(Some(step.assess(step.runner(progress))?))
             }
-            Request::ReadJournal => Reply::Journal(lock::read_journal()?),
-            Request::WriteJournal(journal) => {
-                lock::write_journal(&journal).map(|()| Reply::Done)?
+            Request::Converge { mut step, may_disrupt, ticket } => {
+                self.uploads.hand_to(&mut step, false)?;
+                let runner = step.runner(progress);
+                Reply::Converged(self.receipts.once(
+                    ticket,
+                    &step,
+                    runner.family().clone(),
+                    || {
+                        let _turn = shared_home::take_turn(&step, &runner)?;
+                        step.converge(may_disrupt, runner)
+                    },
+                )?)
             }
-            Request::Assess { step, .. } => Reply::Assessed(Some(step.assess(progress)?)),
-            Request::Converge { step, may_disrupt, .. } => {
-                let _turn = shared_home::take_turn(&step);
-                Reply::Converged(step.converge(may_disrupt, progress)?)
-            }
-            Request::Offer(step) => Reply::Offer(step.offer(progress)?),
-            Request::Confirm(step) => step.confirm(progress).map(|()| Reply::Done)?,
-            _ => Reply::Done,
+            Request::Offer(step) => Reply::Offer(step.offer(step.runner(progress))?),
+            Request::Confirm(step) => step.confirm(step.runner(progress)).map(|()| Reply::Done)?,
+            _ => return Err(Error::new("the agent has no answer to this request")),
         })
     }
 }

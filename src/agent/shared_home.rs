@@ -1,15 +1,19 @@
 //! Hosts may share a home. They take turns at what is in it, so the first does the work and the
 //! rest find it done.
 
-use std::fs::File;
+use std::fs::{File, TryLockError};
+use std::time::Duration;
 
 use nix::unistd::Uid;
 
+use crate::error::{Error, Result};
 use crate::resources::{Lock, Step};
+use crate::system::process::Runner;
 use crate::system::{self, files, sha256};
 
-/// Held until the files are dropped. A home that can't be written or locked needs no turns.
-pub fn take_turn(step: &Step) -> Vec<File> {
+/// Held until the files are dropped. A home that can't be written or locked needs no turns. The
+/// wait counts towards the step's timeout.
+pub fn take_turn(step: &Step, runner: &Runner) -> Result<Vec<File>> {
     let home = system::home();
     let mut locks = step.spec.resource().needed_locks(&home);
     locks.retain(|lock| match lock {
@@ -19,11 +23,24 @@ pub fn take_turn(step: &Step) -> Vec<File> {
     });
     locks.sort();
     locks.dedup();
-    let take = |lock: &Lock| {
+    let mut turns = Vec::new();
+    for lock in locks {
         let path = home.join(".local/state/fabprov/turns").join(sha256(format!("{lock:?}")));
-        files::create_parents(&path).ok()?;
-        let file = File::options().create(true).append(true).open(path).ok()?;
-        file.lock().ok().map(|()| file)
-    };
-    locks.iter().filter_map(take).collect()
+        let _ = files::create_parents(&path);
+        let Ok(file) = File::options().create(true).append(true).open(path) else { continue };
+        let mut pause = Duration::from_millis(5);
+        while let Err(TryLockError::WouldBlock) = file.try_lock() {
+            if runner.time_left().is_zero() {
+                return Err(Error::new(
+                    "it timed out waiting for another host that shares this home",
+                )
+                .hint("see what that host is doing, or raise the task's `timeout`"));
+            }
+            runner.report("waiting for another host that shares this home");
+            std::thread::sleep(pause);
+            pause = (pause * 2).min(Duration::from_millis(500));
+        }
+        turns.push(file);
+    }
+    Ok(turns)
 }

@@ -5,11 +5,13 @@ use std::io::IsTerminal;
 
 use clap::Args;
 
+use super::debts::DebtOptions;
 use super::recording::Recording;
 use super::suites::SuiteOptions;
 use super::{Exit, Hosts, plan, print_prose, prompt::ask_operator, require_hosts, tell};
+use crate::config::{Project, expand_hosts, split_host_list, suggest};
 use crate::engine::{Fleet, Permissions};
-use crate::error::Result;
+use crate::error::{Error, Result};
 use crate::runs::{Command, HostReport, Status, Store};
 use crate::validate::{self, Code, Finding, Subject};
 use crate::{interrupt, ui};
@@ -39,6 +41,13 @@ pub struct Apply {
     #[arg(long)]
     reboot_controller: bool,
 
+    /// Go on with the rollout although an earlier run left these hosts broken
+    #[arg(long, value_name = "HOSTS")]
+    accept_broken: Vec<String>,
+
+    #[command(flatten)]
+    debts: DebtOptions,
+
     #[command(flatten)]
     suites: SuiteOptions,
 }
@@ -67,18 +76,38 @@ async fn ask(planned: &[HostReport], json: bool) -> Option<BTreeSet<(String, Str
 }
 
 impl Apply {
+    fn accepted_broken(&self, project: &Project) -> Result<BTreeSet<String>> {
+        let known = || project.inventory.hosts.iter().map(|host| host.name.as_str());
+        let mut names = BTreeSet::new();
+        for item in self.accept_broken.iter().flat_map(|list| split_host_list(list)) {
+            names.extend(expand_hosts(item)?);
+        }
+        match names.iter().find(|name| !known().any(|host| host == *name)) {
+            Some(name) => Err(Error::new(format!("--accept-broken: there is no host `{name}`"))
+                .hint(suggest(name, known()))),
+            None => Ok(names),
+        }
+    }
+
     pub(super) async fn run(self, json: bool) -> Result<Exit> {
         let project = self.hosts.load()?;
         require_hosts(&project)?;
+        let orders = self.debts.orders(&project)?;
+        let accepted_broken = self.accepted_broken(&project)?;
         let suites = self.suites.load(Some(&project))?;
         self.suites.check(if self.no_validate { &[] } else { &suites.declared })?;
         let events = ui::progress::start();
         let fleet = Fleet::new(&project, &suites.settings, events.clone(), ask_operator).await?;
         let Self { force, no_reboot, reboot_controller, .. } = self;
-        let mut permissions =
-            Permissions { force, no_reboot, reboot_controller, approved_reboots: None };
+        let mut permissions = Permissions {
+            force,
+            no_reboot,
+            reboot_controller,
+            accepted_broken,
+            approved_reboots: None,
+        };
         if !self.yes && std::io::stdin().is_terminal() {
-            let planned = fleet.plan().await;
+            let planned = fleet.plan(&orders).await;
             permissions.approved_reboots = ask(&planned, json).await;
             if permissions.approved_reboots.is_none() {
                 fleet.close().await;
@@ -93,7 +122,7 @@ impl Apply {
 
         let mut recording = Recording::begin(Store::beside(&self.hosts.inventory), Command::Apply);
         recording.name_hosts(project.hosts.iter().map(|(host, _)| &host.name));
-        recording.run.hosts = fleet.apply(&permissions).await;
+        recording.run.hosts = fleet.apply(&permissions, &orders).await;
         let mut validation = None;
         if !self.no_validate && !suites.declared.is_empty() && !interrupt::is_requested() {
             // Suites can be long, and what was changed must not be lost with them.

@@ -1,6 +1,7 @@
 //! The command line: one file for each command.
 
 mod apply;
+mod debts;
 mod diff;
 mod explain;
 mod facts;
@@ -19,6 +20,7 @@ mod validate;
 use std::io::Write;
 use std::path::PathBuf;
 use std::process::ExitCode;
+use std::sync::OnceLock;
 
 use clap::{Args, CommandFactory, Parser, Subcommand};
 use console::style;
@@ -31,6 +33,9 @@ use crate::ui;
 use crate::validate::Verdict;
 
 const JSON_FORMAT: u32 = 1;
+
+/// Why a result could not be printed.
+static UNPRINTED: OnceLock<String> = OnceLock::new();
 
 /// Takes GPU nodes from a fresh image to a proven fabric.
 #[derive(Parser)]
@@ -101,7 +106,7 @@ impl Exit {
     fn of_hosts(hosts: &[HostReport]) -> Self {
         let of_host = |host: &HostReport| match host.count(Status::Held) {
             _ if host.has_failed() => Self::Failed,
-            0 => Self::Done,
+            0 if host.error.is_none() => Self::Done,
             _ => Self::Incomplete,
         };
         hosts.iter().map(of_host).max().unwrap_or(Self::Done)
@@ -167,10 +172,20 @@ fn require_hosts(project: &Project) -> Result<()> {
     }
 }
 
-/// A closed pipe is the reader's choice, and must not change the exit status.
+/// A closed pipe is the reader's choice, and must not change the exit status. Any other failure does.
+fn write_result(text: &str) {
+    let mut stdout = std::io::stdout();
+    let written =
+        ui::progress::paused(|| stdout.write_all(text.as_bytes()).and_then(|()| stdout.flush()));
+    if let Err(error) = written
+        && error.kind() != std::io::ErrorKind::BrokenPipe
+    {
+        UNPRINTED.get_or_init(|| error.to_string());
+    }
+}
+
 fn print(text: &str) {
-    let text = crate::secrets::mask(text);
-    let _ = ui::progress::paused(|| std::io::stdout().write_all(text.as_bytes()));
+    write_result(&crate::secrets::mask(text));
 }
 
 /// For a result that is read by people, not by programs.
@@ -203,7 +218,7 @@ fn print_json(body: impl Serialize, exit: Exit) {
     }
     let document = Document { format: JSON_FORMAT, exit_code: exit.code(), body };
     let json = crate::secrets::to_masked_json(&document, true).expect("every key is a string");
-    let _ = ui::progress::paused(|| writeln!(std::io::stdout(), "{json}"));
+    write_result(&(json + "\n"));
 }
 
 /// A command returns an error only before it has changed any host, so every error is bad input.
@@ -236,5 +251,11 @@ pub async fn main() -> ExitCode {
         Command::Playbook(command) => command.run(),
         Command::Completions { shell } => Ok(print_completions(shell)),
     };
-    result.unwrap_or_else(|error| refuse(&error, json)).code().into()
+    let mut exit = result.unwrap_or_else(|error| refuse(&error, json));
+    if let Some(why) = UNPRINTED.get() {
+        let label = style("error:").for_stderr().red().bold();
+        tell(&format!("{label} cannot write the result to stdout: {why}\n"));
+        exit = exit.max(Exit::Failed);
+    }
+    exit.code().into()
 }

@@ -3,6 +3,7 @@
 use clap::Args;
 use serde::Serialize;
 
+use super::debts::DebtOptions;
 use super::suites::SuiteOptions;
 use super::{Exit, Hosts, print_json, print_prose, prompt::ask_operator, require_hosts};
 use crate::engine::Fleet;
@@ -18,6 +19,9 @@ pub struct Plan {
     /// Exit with 3 if anything would or might change
     #[arg(long)]
     check: bool,
+
+    #[command(flatten)]
+    debts: DebtOptions,
 }
 
 pub fn has_changes(hosts: &[HostReport]) -> bool {
@@ -42,10 +46,11 @@ impl Plan {
     pub(super) async fn run(self, json: bool) -> Result<Exit> {
         let project = self.hosts.load()?;
         require_hosts(&project)?;
+        let orders = self.debts.orders(&project)?;
         let suites = SuiteOptions::default().load(Some(&project))?;
         let fleet =
             Fleet::new(&project, &suites.settings, ui::progress::start(), ask_operator).await?;
-        let hosts = fleet.plan().await;
+        let hosts = fleet.plan(&orders).await;
         fleet.close().await;
         let found = if self.check && has_changes(&hosts) { Exit::ChangesFound } else { Exit::Done };
         let exit = Exit::of_hosts(&hosts).max(found);

@@ -7,6 +7,7 @@ use crate::error::{Error, Result};
 use crate::interrupt;
 use crate::runs::{
     BaselineSettings, Command, Difference, Ending, HostReport, Recorder, Run, Store, TaskReport,
+    UnpaidDebt,
 };
 use crate::ui;
 use crate::validate::{Code, Finding, Subject, Validation};
@@ -150,6 +151,8 @@ impl Recording {
             #[serde(skip_serializing_if = "Option::is_none")]
             error: &'a Option<Error>,
             tasks: &'a [TaskReport],
+            #[serde(skip_serializing_if = "<[_]>::is_empty")]
+            debts: &'a [UnpaidDebt],
             state_changes: Vec<Difference>,
         }
         #[derive(Serialize)]
@@ -160,12 +163,14 @@ impl Recording {
             validation: &'a Option<Validation>,
         }
         let run = &self.run;
-        let hosts = run.hosts.iter().map(|host @ HostReport { name, error, tasks, .. }| Host {
-            name,
-            error,
-            tasks,
-            state_changes: run.state_changes(host),
-        });
+        let hosts =
+            run.hosts.iter().map(|host @ HostReport { name, error, tasks, debts, .. }| Host {
+                name,
+                error,
+                tasks,
+                debts,
+                state_changes: run.state_changes(host),
+            });
         print_json(
             Body {
                 run: self.is_stored.then_some(run.id),

@@ -187,7 +187,7 @@ impl Host {
 }
 
 /// The items of `gpu[01-04,07],login`.
-pub(super) fn split_host_list(list: &str) -> impl Iterator<Item = &str> {
+pub fn split_host_list(list: &str) -> impl Iterator<Item = &str> {
     let mut in_range = false;
     let is_separator = move |c: char| {
         in_range = c == '[' || (in_range && c != ']');

@@ -52,6 +52,7 @@ pub struct Busy {
 }
 
 pub struct Inventory {
+    pub path: PathBuf,
     pub folder: PathBuf,
     /// Replaces the suites that the playbooks declare.
     pub validate: Option<Vec<(String, Location)>>,
@@ -126,6 +127,7 @@ impl Inventory {
                 .hint("add a table such as [hosts.node1]"));
         }
         Ok(Self {
+            path: path.into(),
             folder: source.folder.clone(),
             validate: root.get("validate").map(|_| read_suites(&root)).transpose()?,
             profile: root

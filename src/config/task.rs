@@ -1,13 +1,17 @@
 //! One `[tasks.NAME]` table: checked when it is read, and filled in for each host.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::path::PathBuf;
 use std::time::Duration;
 
-use super::document::{Entry, Node, Source, Span, Value, read_limited};
+use parking_lot::Mutex;
+
+use super::document::{Entry, Node, Source, Span, Value};
 use super::template::{self, Scope, is_template, is_under};
 use super::{Host, Interval, shell};
 use crate::error::{Error, Location, Result};
-use crate::resources::{KINDS, Kind, Role, Situation, Spec, Step, Treatment};
+use crate::resources::{KINDS, Kind, Role, Situation, Spec, Step, Treatment, Upload};
+use crate::system::files::IoContext;
 use crate::system::text::{is_plain_name, is_variable_name};
 
 const COMMON_KEYS: &[&str] = &[
@@ -50,6 +54,8 @@ pub struct Task {
     body: Entry,
     env: Option<Node>,
     timeout: Option<Node>,
+    /// Each file is read once, however many hosts get it.
+    uploads: Mutex<BTreeMap<PathBuf, Upload>>,
 }
 
 fn treatment(kind: &Kind, key: &str) -> Option<Treatment> {
@@ -204,6 +210,7 @@ impl Task {
             body,
             env,
             timeout,
+            uploads: Mutex::default(),
         };
         task.check_shape()?;
         let has = |key: &str| {
@@ -229,7 +236,7 @@ impl Task {
         }
         let settings =
             self.body.node.entries()?.iter().map(|entry| match treatment(self.kind, &entry.key) {
-                Some(Treatment::Conditions) => {
+                Some(Treatment::Conditions | Treatment::Upload) => {
                     Entry { node: entry.node.with(Value::Unknown), ..entry.clone() }
                 }
                 _ => Entry { node: without_templates(&entry.node), ..entry.clone() },
@@ -258,6 +265,10 @@ impl Task {
         self.references.iter().any(|(reference, _)| is_under(reference, root))
     }
 
+    pub fn has_condition(&self) -> bool {
+        !self.when.is_empty()
+    }
+
     pub fn condition_uses(&self, root: &str) -> bool {
         let uses = |(text, span): &(String, Span)| {
             template::references(&template::as_template(text), span)
@@ -284,6 +295,37 @@ impl Task {
             }
         }
         Ok(None)
+    }
+
+    /// The table that an [`Upload`] is decoded from.
+    fn describe_upload(&self, node: &Node, name: &str) -> Result<Node> {
+        let path = node.span.source.folder.join(name);
+        let mut known = self.uploads.lock();
+        if !known.contains_key(&path) {
+            let upload = Upload::describe(&path, MAX_UPLOAD_BYTES + 1).at("read", &path);
+            let upload = upload
+                .map_err(|error| Error::new(error).hint("the path is relative to the playbook"))?;
+            if upload.size > MAX_UPLOAD_BYTES {
+                let limit = MAX_UPLOAD_BYTES >> 20;
+                return Err(Error::new(format!(
+                    "{} is over the limit of {limit} MiB",
+                    path.display()
+                ))
+                .hint("let hosts download what is large"));
+            }
+            known.insert(path.clone(), upload);
+        }
+        let Upload { size, sha256, .. } = &known[&path];
+        let field = |key: &str, value| Entry {
+            key: key.into(),
+            key_span: node.span.clone(),
+            node: node.with(value),
+        };
+        Ok(node.with(Value::Table(vec![
+            field("path", Value::Text(path.display().to_string())),
+            field("size", Value::Integer(size.cast_signed(), size.to_string())),
+            field("sha256", Value::Text(sha256.clone())),
+        ])))
     }
 
     fn fill_setting(&self, setting: &Entry, scope: &Scope) -> Result<Option<Node>> {
@@ -316,11 +358,10 @@ impl Task {
                 ))
             }
             (Some(Treatment::Upload), _) => match scope.fill_text(node, false)?.value {
-                Value::Text(name) => {
-                    let bytes = read_limited(&node.span.source.folder.join(name), MAX_UPLOAD_BYTES);
-                    let bytes = bytes.map_err(|error| error.at(node.location()).hint("the path is relative to the playbook; let hosts download what is large"))?;
-                    Ok(Some(node.with(Value::Text(data_encoding::BASE64.encode(&bytes)))))
-                }
+                Value::Text(name) => self
+                    .describe_upload(node, &name)
+                    .map(Some)
+                    .map_err(|error| error.at(node.location())),
                 Value::Unknown => Ok(Some(node.with(Value::Unknown))),
                 _ => Err(node.span.error("expected the name of a file")),
             },
@@ -354,6 +395,7 @@ impl Task {
             task: self.name.clone(),
             on_change: !self.on_change.is_empty(),
             causes: BTreeSet::new(),
+            is_opaque: self.kind.role == Role::Opaque,
             ..Situation::default()
         };
         Ok(spec.zip(env).zip(timeout).map(|((spec, env), timeout)| Step {

@@ -3,16 +3,20 @@
 use std::time::Duration;
 
 use super::board::Board;
-use super::link::is_stall;
 use crate::config::TaskId;
-use crate::error::Result;
+use crate::error::{Error, ErrorKind, Result};
 use crate::events::EventKind;
 use crate::interrupt;
-use crate::protocol::{Reply, Request};
+use crate::protocol::{Reply, Request, Ticket};
 use crate::resources::{Converged, Diff, Role, Step};
 use crate::runs::{Outcome, StateId, Status};
 
 const LONGEST_PAUSE: Duration = Duration::from_secs(30);
+
+/// Whether the step is known to have ended, and how. Only then may it be tried again.
+pub fn has_ended(error: &Error) -> bool {
+    !error.is(ErrorKind::Stalled) && !error.is(ErrorKind::CutShort)
+}
 
 impl Board<'_> {
     pub async fn state_before(&self) -> Result<StateId> {
@@ -39,7 +43,7 @@ impl Board<'_> {
                 }
             };
             let error = match attempt.await {
-                Err(error) if failures < task.retries => error,
+                Err(error) if failures < task.retries && has_ended(&error) => error,
                 last => return last,
             };
             failures += 1;
@@ -64,6 +68,7 @@ impl Board<'_> {
         let mut may_disrupt = false;
         loop {
             let turn = self.locks.take(self.locks_of(id)).await;
+            self.refuse_stalled_locks(id)?;
             let diff = match seen.take() {
                 Some(seen) => seen?,
                 None => self.assess(id, step).await?,
@@ -87,7 +92,7 @@ impl Board<'_> {
             drop(turn);
             match converged {
                 Converged::Done(done) => {
-                    self.edit_journal(|journal| journal.pay(&task.name)).await?;
+                    self.edit_debts(|debts| debts.pay(&task.name)).await?;
                     return Ok(self.outcome_of(id, done));
                 }
                 Converged::WouldDisrupt(why) => match self.wait_for_place(id).await? {
@@ -107,21 +112,43 @@ impl Board<'_> {
         Outcome { status: Status::Held, reason: Some(obstacle), ..self.outcome_of(id, diff) }
     }
 
+    /// A task that stalled keeps its locks for the rest of the run.
+    fn refuse_stalled_locks(&self, id: TaskId) -> Result<()> {
+        let own = self.locks_of(id);
+        for stalled in self.stalled.borrow().iter() {
+            if self.locks_of(*stalled).iter().any(|lock| own.contains(lock)) {
+                let other = &self.graph[*stalled].name;
+                return Err(Error::new(format!(
+                    "it works on the same things as `{other}`, which may still be running"
+                ))
+                .hint("apply again once that has ended")
+                .of_kind(ErrorKind::Stalled));
+            }
+        }
+        Ok(())
+    }
+
     /// Writes down what the change will leave owed, and returns the debtors that were not yet.
-    pub async fn prepare_change(&self, id: TaskId) -> Result<Vec<&str>> {
+    pub async fn prepare_change(&self, id: TaskId, disrupts: bool) -> Result<Vec<&str>> {
         self.state_before().await?;
         self.was_touched.set(true);
         let (cause, boot) = (&self.graph[id].name, &self.link.facts().boot_id);
-        let mut debtors = self.debtors(id);
-        let owed_already = |debtor: &&str| self.journal.borrow().causes(debtor).contains(cause);
-        let new = debtors.iter().copied().filter(|debtor| !owed_already(debtor)).collect();
+        let debtors = self.debtors(id).into_iter().map(|debtor| self.graph[debtor].name.as_str());
+        let new =
+            debtors.filter(|debtor| !self.debts.borrow().causes(debtor).contains(cause)).collect();
+        self.owe_for(id);
         let downstream = self.graph.descendants(id).into_iter().map(|id| &self.graph[id]);
         let reboots = downstream.filter(|task| task.kind.role == Role::Reboot);
-        self.edit_journal(|journal| {
-            debtors.drain(..).for_each(|debtor| journal.owe(debtor, cause, boot));
-            reboots.for_each(|reboot| journal.renew(&reboot.name, boot));
+        self.edit_debts(|debts| {
+            reboots.for_each(|reboot| debts.renew(&reboot.name, boot));
+            if disrupts {
+                debts.unproven.insert(cause.clone());
+            }
         })
         .await?;
+        if disrupts {
+            self.use_place();
+        }
         Ok(new)
     }
 
@@ -133,16 +160,16 @@ impl Board<'_> {
         may_disrupt: bool,
     ) -> Result<Converged> {
         let task = &self.graph[id];
-        let new_debtors = self.prepare_change(id).await?;
+        let new_debtors = self.prepare_change(id, may_disrupt).await?;
         self.link.emit(&task.name, EventKind::Started(expected.summary()));
-        if may_disrupt {
-            self.use_place();
-        }
-        let ticket = format!("{:032x}", fastrand::u128(..));
+        let ticket = Ticket::default();
         let reply = self
             .call(id, Request::Converge { step: Box::new(step.clone()), may_disrupt, ticket })
             .await;
-        self.facts_are_stale.set(true);
+        self.link.facts_are_stale.set(true);
+        if reply.as_ref().is_err_and(|error| error.is(ErrorKind::Stalled)) {
+            self.stalled.borrow_mut().push(id);
+        }
         let result = reply.and_then(|reply| match reply {
             Reply::Converged(converged) => Ok(converged),
             other => Err(other.unexpected()),
@@ -152,12 +179,12 @@ impl Board<'_> {
             _ if new_debtors.is_empty() => false,
             Ok(converged) => matches!(converged, Converged::WouldDisrupt(_)),
             // The step may still be running.
-            Err(error) if task.kind.role == Role::Opaque || is_stall(error) => false,
+            Err(error) if task.kind.role == Role::Opaque || !has_ended(error) => false,
             Err(_) => self.assess(id, step).await.is_ok_and(|now| now.changes == expected.changes),
         };
         if nothing_changed {
-            self.edit_journal(|journal| {
-                new_debtors.iter().for_each(|debtor| journal.forgive(debtor, &task.name))
+            self.edit_debts(|debts| {
+                new_debtors.iter().for_each(|debtor| debts.forgive(debtor, &task.name))
             })
             .await?;
         }

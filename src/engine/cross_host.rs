@@ -6,6 +6,7 @@ use std::collections::BTreeMap;
 use tokio::sync::{Semaphore, watch};
 
 use super::board::Board;
+use super::change::has_ended;
 use crate::config::{Graph, TaskId};
 use crate::error::Result;
 use crate::events::EventKind;
@@ -155,7 +156,7 @@ impl Board<'_> {
         }
         let mut result = self.converge(id, &with_peers(), None).await;
         for _ in 0..self.graph[id].retries {
-            if result.is_err() {
+            if result.as_ref().is_err_and(has_ended) {
                 tokio::time::sleep(std::time::Duration::from_secs(1)).await;
                 result = self.converge(id, &with_peers(), None).await;
             }

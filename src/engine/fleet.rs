@@ -6,11 +6,12 @@ use std::collections::HashMap;
 use futures_util::future::{join_all, try_join_all};
 use tokio::sync::OnceCell;
 
-use super::Permissions;
 use super::board::Board;
 use super::cross_host::Meetings;
 use super::link::Link;
 use super::rollout::Gate;
+use super::unseen::Unseen;
+use super::{DebtOrders, Permissions};
 use crate::config::Project;
 use crate::error::{Error, Result};
 use crate::events::{Ask, Events, Question};
@@ -48,6 +49,10 @@ pub struct Pass<'a> {
     pub project: &'a Project,
     /// `None` in a plan.
     pub permissions: Option<&'a Permissions>,
+    pub orders: &'a DebtOrders,
+    /// The inventory's full path, which tells this project's debts from another's.
+    pub inventory: String,
+    pub unseen: Unseen,
     pub gate: Gate,
     pub meetings: Meetings,
 }
@@ -89,30 +94,39 @@ impl<'a> Fleet<'a> {
                 .map(|id| &project.graph[*id])
                 .filter(|task| task.is_for(host));
             let mut watched = Scope::default();
-            for task in tasks.clone().filter(|task| task.kind.is_watched) {
+            for task in tasks.filter(|task| task.kind.is_watched) {
                 if let Ok(Some(step)) = task.fill(scope) {
                     step.spec.resource().add_to_scope(&mut watched);
                 }
             }
-            Link::new(shared.clone(), host, route, tasks.clone().any(|task| task.as_root), watched)
+            Link::new(shared.clone(), host, route, watched)
         });
         Ok(Self { project, links: links.collect(), shared })
     }
 
-    pub async fn plan(&self) -> Vec<HostReport> {
-        self.pass(None).await
+    pub async fn plan(&self, orders: &DebtOrders) -> Vec<HostReport> {
+        self.pass(None, orders).await
     }
 
-    pub async fn apply(&self, permissions: &Permissions) -> Vec<HostReport> {
-        self.pass(Some(permissions)).await
+    pub async fn apply(&self, permissions: &Permissions, orders: &DebtOrders) -> Vec<HostReport> {
+        self.pass(Some(permissions), orders).await
     }
 
-    async fn pass(&self, permissions: Option<&Permissions>) -> Vec<HostReport> {
+    async fn pass(
+        &self,
+        permissions: Option<&Permissions>,
+        orders: &DebtOrders,
+    ) -> Vec<HostReport> {
         let project = self.project;
-        let gate = Gate::new(project.inventory.rollout, self.links.len());
+        let accepted = permissions.map(|it| it.accepted_broken.clone()).unwrap_or_default();
+        let gate = Gate::new(project.inventory.rollout, self.links.len(), accepted);
+        let path = &project.inventory.path;
         let pass = Pass {
             project,
             permissions,
+            orders,
+            inventory: path.canonicalize().as_ref().unwrap_or(path).display().to_string(),
+            unseen: Unseen::beside_inventory(&project.inventory.folder),
             gate,
             meetings: Meetings::new(&project.graph, self.links.len()),
         };
@@ -134,7 +148,7 @@ impl<'a> Fleet<'a> {
                 before: state.clone().ok(),
                 after: state.clone().ok(),
                 error: state.err(),
-                tasks: Vec::new(),
+                ..HostReport::default()
             }
         }))
         .await

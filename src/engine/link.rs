@@ -8,15 +8,15 @@ use tokio::sync::Mutex;
 
 use super::fleet::Shared;
 use crate::config::Host;
-use crate::error::{Error, Result};
+use crate::error::{Error, ErrorKind, Result};
 use crate::events::EventKind;
 use crate::facts::rails::Source;
 use crate::facts::{Facts, Scope};
 use crate::interrupt;
-use crate::protocol::{Holder, Journal, PASSWORD_WANTED, Reply, Request, is_connection_loss};
+use crate::protocol::{Holder, Journal, Journals, Reply, Request};
 use crate::runs::StateId;
 use crate::system;
-use crate::transport::{Failure, Route, Session};
+use crate::transport::{self, Failure, Route, Session};
 use crate::validate::{Settings, Target};
 
 const CONNECT: &str = "connect";
@@ -24,27 +24,22 @@ const RECONNECT_LIMIT: Duration = Duration::from_secs(120);
 const MOST_DROPS_IN_A_CALL: usize = 5;
 /// For requests that only read or write a few files.
 const SHORT_LIMIT: Duration = Duration::from_secs(120);
-/// The agent keeps a step's timeout. This much later, it is the host that has stalled.
-const STEP_GRACE: Duration = Duration::from_secs(30);
-
-const STALLED: &str = "the host gave no answer";
-
-pub fn is_stall(error: &Error) -> bool {
-    error.details().message.starts_with(STALLED)
-}
+/// For an agent that is overdue to show that it is alive.
+const PING_LIMIT: Duration = Duration::from_secs(30);
 
 pub struct Link<'a> {
     pub shared: Rc<Shared<'a>>,
     pub host: &'a Host,
     route: Route,
-    /// Root's agent owns the lock and the journal.
-    as_root: bool,
     watched: Scope,
     /// `None` before the first attempt, and after a drop.
     session: RefCell<Option<Result<Session>>>,
     connecting: Mutex<()>,
     facts: RefCell<Option<Rc<Facts>>>,
-    holds_lock: Cell<bool>,
+    /// `Some` once the host is locked, with whether root's journal is too.
+    holds_lock: Cell<Option<bool>>,
+    /// A change was tried since they were read.
+    pub facts_are_stale: Cell<bool>,
     has_receipts: Cell<bool>,
     /// The interpreter that a `pip` task used.
     pub python: RefCell<Option<String>>,
@@ -63,19 +58,13 @@ pub fn complete_hcas(facts: &mut Facts, of_inventory: Option<&Vec<String>>, sett
 }
 
 impl<'a> Link<'a> {
-    pub fn new(
-        shared: Rc<Shared<'a>>,
-        host: &'a Host,
-        route: Route,
-        as_root: bool,
-        watched: Scope,
-    ) -> Self {
+    pub fn new(shared: Rc<Shared<'a>>, host: &'a Host, route: Route, watched: Scope) -> Self {
         let (session, connecting, facts, holds_lock, has_receipts, python) = Default::default();
         Self {
             shared,
             host,
             route,
-            as_root,
+            facts_are_stale: Cell::new(false),
             watched,
             session,
             connecting,
@@ -97,7 +86,7 @@ impl<'a> Link<'a> {
     }
 
     pub fn current(&self) -> Option<Session> {
-        self.session.borrow().clone()?.ok()
+        self.session.borrow().clone()?.ok().filter(|session| session.client().failure().is_none())
     }
 
     pub fn facts(&self) -> Rc<Facts> {
@@ -128,13 +117,16 @@ impl<'a> Link<'a> {
     }
 
     pub fn target(&self) -> Option<Target> {
+        if self.facts_are_stale.get() {
+            return None;
+        }
         let facts = Facts::clone(&self.facts());
         let of_venv =
             self.watched.venvs.last().map(|venv| venv.under(&facts.home).join("bin/python"));
         let python = self.python.borrow().clone().map(Into::into).or(of_venv);
         Some(Target {
             name: self.host.name.clone(),
-            session: self.current()?,
+            session: self.session.borrow().clone()?.ok()?,
             address: self.fabric_address(),
             facts,
             python,
@@ -145,10 +137,16 @@ impl<'a> Link<'a> {
     /// A host that could not be reached is not tried again.
     pub async fn session(&self) -> Result<Session> {
         let _turn = self.connecting.lock().await;
-        if let Some(known) = self.session.borrow().clone() {
-            return known;
+        let is_lost = |session: &Session| {
+            session.client().failure().is_some_and(|why| why.is(ErrorKind::Lost))
+        };
+        let known = self.session.borrow().clone();
+        match known {
+            Some(Ok(session)) if is_lost(&session) => self.hang_up().await,
+            Some(known) => return known,
+            None => {}
         }
-        let first = self.facts.borrow().is_none();
+        let (first, old_boot) = (self.facts.borrow().is_none(), self.facts().boot_id.clone());
         self.emit(
             CONNECT,
             EventKind::Started(
@@ -157,13 +155,13 @@ impl<'a> Link<'a> {
         );
         let connecting =
             self.connect_within(if first { Duration::ZERO } else { RECONNECT_LIMIT }, |_| true);
-        let result = interrupt::unless_requested(connecting)
-            .await
-            .unwrap_or_else(|| Err(Error::new("interrupted")));
-        self.emit(
-            CONNECT,
-            EventKind::Ended((!first && result.is_ok()).then(|| "reconnected".into())),
-        );
+        let result = interrupt::or_error(connecting).await;
+        let news = if self.facts().boot_id == old_boot {
+            "reconnected"
+        } else {
+            "reconnected; the host has rebooted"
+        };
+        self.emit(CONNECT, EventKind::Ended((!first && result.is_ok()).then(|| news.into())));
         self.session.replace(Some(result.clone()));
         result
     }
@@ -179,7 +177,7 @@ impl<'a> Link<'a> {
             let error = match self.shared.connector.connect(&self.route).await {
                 Ok(session) if is_wanted(session.facts()) => match self.resume(&session).await {
                     Ok(()) => return Ok(session),
-                    Err(error) if is_connection_loss(&error) => error,
+                    Err(error) if error.is(ErrorKind::Lost) => error,
                     Err(error) => return Err(error),
                 },
                 Ok(session) => {
@@ -203,8 +201,8 @@ impl<'a> Link<'a> {
     /// Nothing of an earlier connection survives, so the lock is taken again.
     async fn resume(&self, session: &Session) -> Result<()> {
         self.set_facts(session.facts().clone());
-        if self.holds_lock.get() {
-            self.call_on(session, CONNECT, self.hold_request(), self.as_root).await?;
+        if let Some(as_root) = self.holds_lock.get() {
+            self.call_on(session, CONNECT, self.hold_request(), as_root).await?;
         }
         Ok(())
     }
@@ -227,6 +225,7 @@ impl<'a> Link<'a> {
         result.map(drop)
     }
 
+    /// Gives the agent what it asks for: the sudo password, or the step's files.
     async fn call_on(
         &self,
         session: &Session,
@@ -234,12 +233,22 @@ impl<'a> Link<'a> {
         request: Request,
         as_root: bool,
     ) -> Result<Reply> {
-        let reply = self.send(session, activity, request.clone(), as_root).await;
-        if reply.as_ref().is_err_and(|error| error.to_string().starts_with(PASSWORD_WANTED))
+        let send = |request| self.send(session, activity, request, as_root);
+        let asks = |reply: &Result<Reply>, kind| reply.as_ref().is_err_and(|error| error.is(kind));
+        let mut reply = send(request.clone()).await;
+        if asks(&reply, ErrorKind::NeedsPassword)
             && let Some(password) = self.shared.sudo_password().await
         {
-            session.call(Request::SudoPassword(password)).await?;
-            return self.send(session, activity, request, as_root).await;
+            self.send(session, activity, Request::SudoPassword(password), false).await?;
+            reply = send(request.clone()).await;
+        }
+        if asks(&reply, ErrorKind::NeedsUpload)
+            && let Some(step) = request.step()
+        {
+            for upload in step.spec.resource().needed_uploads() {
+                transport::upload(&step.situation.task, upload, send).await?;
+            }
+            reply = send(request).await;
         }
         reply
     }
@@ -252,40 +261,76 @@ impl<'a> Link<'a> {
         request: Request,
         as_root: bool,
     ) -> impl Future<Output = Result<Reply>> + use<> {
-        let limit = match &request {
-            // These wait for other steps, which have their own timeouts.
-            Request::Hold(_) => Duration::MAX,
-            Request::Assess { after, .. } if !after.is_empty() => Duration::MAX,
-            Request::Assess { step, .. }
-            | Request::Converge { step, .. }
-            | Request::Offer(step)
-            | Request::Confirm(step) => step.timeout + STEP_GRACE,
-            _ => SHORT_LIMIT,
-        };
-        self.has_receipts
-            .set(self.has_receipts.get() || matches!(request, Request::Converge { .. }));
-        let call = session.client().call(request, as_root, self.progress(activity));
+        // These may wait for other steps first. The agent keeps their deadlines, while it lives.
+        let may_queue = request.step().is_some() || matches!(request, Request::Hold(_));
+        let patience =
+            request.step().map_or(SHORT_LIMIT, |step| step.timeout.max(Duration::from_secs(1)));
+        if matches!(request, Request::Converge { .. }) {
+            self.has_receipts.set(true);
+        }
+        let client = session.client().clone();
+        let call = client.call(request, as_root, self.progress(activity));
         async move {
-            tokio::time::timeout(limit, call).await.unwrap_or_else(|_| {
-                Err(Error::new(format!("{STALLED} within {}", humantime::format_duration(limit)))
-                    .hint("look for a hung mount or disk in its `dmesg`"))
-            })
+            let stall = async {
+                loop {
+                    tokio::time::sleep(patience).await;
+                    let ping = client.call(Request::Ping, as_root, drop);
+                    if tokio::time::timeout(PING_LIMIT, ping).await.is_err() {
+                        let error = stalled("the host has stopped answering".into());
+                        client.give_up(error.clone());
+                        return error;
+                    }
+                    if !may_queue {
+                        let limit = humantime::format_duration(patience);
+                        return stalled(format!("the host gave no answer within {limit}"));
+                    }
+                }
+            };
+            tokio::select! {
+                biased;
+                reply = call => reply,
+                error = stall => Err(error),
+            }
         }
     }
 
-    /// Asks again after a dropped link. The agent never makes one change twice.
-    pub async fn call(&self, activity: &str, request: Request, as_root: bool) -> Result<Reply> {
+    /// Asks again after a dropped link. A change is never made twice: the agent repeats its answer,
+    /// or says that it was cut short.
+    pub async fn call(&self, activity: &str, mut request: Request, as_root: bool) -> Result<Reply> {
+        let mut session = self.session().await?;
+        let boot = session.facts().boot_id.clone();
         let mut drops = 0;
         loop {
-            let session = self.session().await?;
-            match self.call_on(&session, activity, request.clone(), as_root).await {
-                Err(error) if is_connection_loss(&error) && drops < MOST_DROPS_IN_A_CALL => {
-                    drops += 1;
-                    if self.current().is_some_and(|current| current.is(&session)) {
-                        self.hang_up().await;
-                    }
-                }
+            let lost = match self.call_on(&session, activity, request.clone(), as_root).await {
+                Err(error) if error.is(ErrorKind::Lost) => error,
                 reply => return reply,
+            };
+            if self.current().is_some_and(|current| current.is(&session)) {
+                self.hang_up().await;
+            }
+            drops += 1;
+            let next = if drops > MOST_DROPS_IN_A_CALL { Err(lost) } else { self.session().await };
+            let Request::Converge { ticket, .. } = &mut request else {
+                session = next?;
+                // It may be the user's own check that takes the host down.
+                let runs_commands = request.step().is_some_and(|step| step.situation.is_opaque);
+                if runs_commands && session.facts().boot_id != boot {
+                    return Err(cut_short(Error::new(
+                        "the host rebooted while this task looked at it",
+                    )));
+                }
+                continue;
+            };
+            ticket.was_sent_before = true;
+            session = next.map_err(|error| {
+                cut_short(
+                    error.context("the host was lost during this task, which may still be running"),
+                )
+            })?;
+            if session.facts().boot_id != boot {
+                return Err(cut_short(Error::new(
+                    "the host rebooted during this task, so it may have run in part or in full",
+                )));
             }
         }
     }
@@ -301,21 +346,22 @@ impl<'a> Link<'a> {
         Request::Hold(Holder { controller, run: self.shared.run, host: self.host.name.clone() })
     }
 
-    pub async fn open_journal(&self, hold: bool) -> Result<Journal> {
-        let request = if hold { self.hold_request() } else { Request::ReadJournal };
-        let reply = self.call(CONNECT, request, self.as_root).await;
+    /// With `hold`, the host is locked first.
+    pub async fn open_journals(&self, hold: bool, as_root: bool) -> Result<Journals> {
+        let request = if hold { self.hold_request() } else { Request::ReadJournals };
+        let reply = interrupt::or_error(self.call(CONNECT, request, as_root)).await;
         self.emit(CONNECT, EventKind::Ended(None));
         match reply? {
-            Reply::Journal(journal) => {
-                self.holds_lock.set(hold);
-                Ok(journal)
+            Reply::Journals(journals) => {
+                self.holds_lock.set(hold.then_some(as_root));
+                Ok(journals)
             }
             other => Err(other.unexpected()),
         }
     }
 
-    pub async fn write_journal(&self, journal: Journal) -> Result<()> {
-        self.call(CONNECT, Request::WriteJournal(journal), self.as_root).await.map(drop)
+    pub async fn write_journal(&self, journal: Journal, as_root: bool) -> Result<()> {
+        self.call(CONNECT, Request::WriteJournal(journal), as_root).await.map(drop)
     }
 
     pub async fn snapshot(&self) -> Result<StateId> {
@@ -332,4 +378,16 @@ impl<'a> Link<'a> {
         }
         self.hang_up().await;
     }
+}
+
+fn stalled(message: String) -> Error {
+    Error::new(message)
+        .hint("a step may still be running; look for a hung mount or disk in the host's `dmesg`")
+        .of_kind(ErrorKind::Stalled)
+}
+
+fn cut_short(error: Error) -> Error {
+    error
+        .hint("it was not run again: see what it left on the host, then apply again; a `reboot` task is the way to reboot")
+        .of_kind(ErrorKind::CutShort)
 }

@@ -6,6 +6,7 @@
 mod board;
 mod change;
 mod cross_host;
+mod debts;
 mod disruption;
 mod fleet;
 mod link;
@@ -15,9 +16,11 @@ mod preview;
 mod reboot;
 mod rollout;
 mod scheduler;
+mod unseen;
 
 use std::collections::BTreeSet;
 
+pub use debts::DebtOrders;
 pub use fleet::Fleet;
 pub use local::local;
 
@@ -29,6 +32,8 @@ pub struct Permissions {
     pub no_reboot: bool,
     /// Reboot the machine that the controller runs on.
     pub reboot_controller: bool,
+    /// The hosts that may stay as broken as an earlier run left them, without stopping the rollout.
+    pub accepted_broken: BTreeSet<String>,
     /// After a prompt, the reboots that it showed, by host and task.
     pub approved_reboots: Option<BTreeSet<(String, String)>>,
 }

@@ -47,10 +47,8 @@ impl Board<'_> {
     }
 
     pub fn note_debts(&self, id: TaskId, outcome: &Outcome) {
-        let boot = &self.link.facts().boot_id;
-        for debtor in self.debtors(id).into_iter().filter(|_| outcome.status == Status::WouldChange)
-        {
-            self.journal.borrow_mut().owe(debtor, &self.graph[id].name, boot);
+        if outcome.status == Status::WouldChange {
+            self.owe_for(id);
         }
     }
 

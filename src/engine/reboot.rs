@@ -4,10 +4,10 @@ use std::time::Instant;
 
 use super::board::Board;
 use crate::config::TaskId;
-use crate::error::{Error, Result};
+use crate::error::{Error, ErrorKind, Result};
 use crate::events::EventKind;
 use crate::interrupt;
-use crate::protocol::{Reply, Request, is_connection_loss};
+use crate::protocol::{Reply, Request, Ticket};
 use crate::resources::{Converged, Step};
 use crate::runs::Outcome;
 use crate::system::boot;
@@ -16,10 +16,8 @@ impl Board<'_> {
     /// The new boot also pays the debts of the other reboots that are `ready`.
     pub async fn reboot(&self, id: TaskId, ready: &[TaskId]) -> Result<Outcome> {
         let name = &self.graph[id].name;
-        self.edit_journal(|journal| {
-            ready.iter().for_each(|id| journal.seal(&self.graph[*id].name))
-        })
-        .await?;
+        self.edit_debts(|debts| ready.iter().for_each(|id| debts.seal(&self.graph[*id].name)))
+            .await?;
         let mut has_place = false;
         let (step, diff, boot) = loop {
             let step = match self.fresh_step(id).await? {
@@ -52,20 +50,21 @@ impl Board<'_> {
             if let Some(obstacle) = obstacle {
                 return Ok(self.held(id, diff, obstacle));
             }
-            self.prepare_change(id).await?;
-            self.edit_journal(|journal| journal.begin_reboot(name)).await?;
-            self.use_place();
-            self.facts_are_stale.set(true);
+            self.prepare_change(id, true).await?;
+            self.link.facts_are_stale.set(true);
             self.restart(id, &step, boot).await?;
             self.link.emit(name, EventKind::Started("checking what the reboot was for".into()));
             self.call(id, Request::Confirm(Box::new(step))).await?;
         }
-        self.edit_journal(|journal| journal.pay(name)).await?;
+        self.edit_debts(|debts| debts.pay(name)).await?;
         Ok(self.outcome_of(id, diff))
     }
 
     fn refusal(&self, id: TaskId) -> Option<String> {
         let permissions = self.pass.permissions?;
+        if let Some(stalled) = self.stalled.borrow().first() {
+            return Some(format!("`{}` may still be running", self.graph[*stalled].name));
+        }
         let this = (self.link.host.name.clone(), self.graph[id].name.clone());
         let refusal = if permissions.no_reboot {
             "--no-reboot leaves it owed"
@@ -93,7 +92,7 @@ impl Board<'_> {
         }
         self.link.emit(&task.name, EventKind::Started("rebooting".into()));
         let is_new = |boot: &str| boot != old_boot && boot::is_well_formed_id(boot);
-        let ticket = format!("{:032x}", fastrand::u128(..));
+        let ticket = Ticket::default();
         let request = Request::Converge { step: Box::new(step.clone()), may_disrupt: true, ticket };
         let gone = |error: Error| {
             let waited = humantime::format_duration(step.timeout);
@@ -117,11 +116,17 @@ impl Board<'_> {
                         .await
                         .map_err(gone)?;
                 }
+                // The shutdown may be what ended the agent.
+                Err(error) if error.is(ErrorKind::CutShort) => self
+                    .link
+                    .await_boot(left, |facts| is_new(&facts.boot_id))
+                    .await
+                    .map_err(gone)?,
                 Ok(_) => {
                     return Err(Error::new("the reason to reboot went away at the last moment")
                         .hint("apply again"));
                 }
-                Err(error) if is_connection_loss(&error) => {
+                Err(error) if error.is(ErrorKind::Lost) => {
                     self.link.await_boot(left, |_| true).await.map_err(gone)?
                 }
                 Err(error) => return Err(error),

@@ -12,12 +12,16 @@ use futures_util::{FutureExt, StreamExt};
 use super::board::Board;
 use super::cross_host::Seats;
 use crate::config::TaskId;
-use crate::error::Result;
+use crate::error::{ErrorKind, Result};
 use crate::events::EventKind;
 use crate::interrupt;
-use crate::protocol::{Reply, Request, is_connection_loss};
+use crate::protocol::{Reply, Request};
 use crate::resources::{Diff, Role};
 use crate::runs::{HostReport, Outcome, Status, TaskReport};
+
+/// Asking in the task's own turn mends these.
+const ASKED_AGAIN: [ErrorKind; 3] =
+    [ErrorKind::Lost, ErrorKind::NeedsPassword, ErrorKind::NeedsUpload];
 
 enum Stage {
     /// `may_ask_ahead` is false once that has been tried.
@@ -43,6 +47,7 @@ struct Scheduler<'a> {
     in_flight: FuturesUnordered<LocalBoxFuture<'a, (TaskId, Progress)>>,
     /// The unfinished tasks that could disrupt the host, and the checks that follow them.
     rollout: BTreeSet<TaskId>,
+    has_left_gate: bool,
     rebooting: bool,
 }
 
@@ -51,7 +56,7 @@ impl Board<'_> {
         let name = self.link.host.name.clone();
         let seats = self.pass.meetings.seats(self.place);
         let opened = self.open().await;
-        self.pass.gate.answer_roll_call(self.in_doubt.get());
+        self.answer_roll_call(opened.is_ok());
         if let Err(error) = opened {
             return HostReport { name, error: Some(error), ..HostReport::default() };
         }
@@ -62,6 +67,11 @@ impl Board<'_> {
         };
         futures_util::future::join(read_state, Scheduler::new(&self, &seats).run()).await;
         drop(seats);
+        if self.applying() {
+            // If this is lost, the next run is only more careful.
+            let _ = self.record_rollout().await;
+        }
+        self.link.python.replace(self.interpreter());
 
         let before = self.before.get().and_then(|state| state.clone().ok());
         let after = match self.was_touched.get() {
@@ -70,6 +80,7 @@ impl Board<'_> {
             }
             false => before.clone(),
         };
+        let debts = self.unpaid_debts();
         let mut outcomes = self.outcomes.take();
         let tasks = self.graph.order().iter().filter_map(|id| {
             let task = &self.graph[*id];
@@ -79,7 +90,7 @@ impl Board<'_> {
                 outcome: outcomes.remove(id)?,
             })
         });
-        HostReport { name, error: None, tasks: tasks.collect(), before, after }
+        HostReport { name, error: None, tasks: tasks.collect(), debts, before, after }
     }
 }
 
@@ -95,6 +106,7 @@ impl<'a> Scheduler<'a> {
             stages: stages.collect(),
             in_flight: FuturesUnordered::new(),
             rollout,
+            has_left_gate: false,
             rebooting: false,
         }
     }
@@ -141,9 +153,8 @@ impl<'a> Scheduler<'a> {
             }
         }
         if self.rollout.is_empty() {
-            self.board.clear_doubt();
-            if let Some(passage) = self.board.passage.take() {
-                self.board.pass.gate.leave(&self.board.link.host.name, passage);
+            if !std::mem::replace(&mut self.has_left_gate, true) {
+                self.board.pass.gate.leave(&self.board.link.host.name, self.board.passage.take());
             }
             self.seats.end_rollout();
             cross_host.into_iter().for_each(|id| self.start(id));
@@ -219,9 +230,9 @@ impl<'a> Scheduler<'a> {
             Request::Assess { step: Box::new(step), after },
             task.as_root,
         );
-        let answer = move |reply| match reply {
+        let answer = move |reply: Result<Reply>| match reply {
             Ok(Reply::Assessed(diff)) => diff.map(Ok),
-            Err(error) if !is_connection_loss(&error) => Some(Err(error)),
+            Err(error) if !ASKED_AGAIN.iter().any(|kind| error.is(*kind)) => Some(Err(error)),
             _ => None,
         };
         self.in_flight
@@ -231,7 +242,7 @@ impl<'a> Scheduler<'a> {
     }
 
     fn take_answer(&mut self, id: TaskId, answer: Option<Result<Diff>>) {
-        let has_debt = self.board.journal.borrow().mentions(&self.board.graph[id].name);
+        let has_debt = self.board.debts.borrow().is_owed(&self.board.graph[id].name);
         match answer {
             Some(Ok(diff)) if diff.is_clean() && !has_debt => {
                 self.finish(id, self.board.outcome_of(id, diff))

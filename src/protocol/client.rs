@@ -9,7 +9,7 @@ use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::sync::oneshot;
 
 use super::{Answer, Call, Outbox, Reply, Request, incoming};
-use crate::error::{Error, Result};
+use crate::error::{Error, ErrorKind, Result};
 
 struct Waiting {
     reply: oneshot::Sender<Result<Reply>>,
@@ -63,20 +63,31 @@ impl Client {
         }
     }
 
-    pub fn is_closed(&self) -> bool {
-        self.calls.lock().closed.is_some()
+    /// Why no call can succeed any more.
+    pub fn failure(&self) -> Option<Error> {
+        self.calls.lock().closed.clone()
+    }
+
+    /// Fails every call with this error, those in flight and those to come.
+    pub fn give_up(&self, error: Error) {
+        self.calls.lock().close(error);
     }
 }
 
-const LOST: &str = "the connection to the agent was lost";
-
-/// Also true of the loss of root's agent, which the other one reports.
-pub fn is_connection_loss(error: &Error) -> bool {
-    error.details().message.starts_with(LOST)
+impl Calls {
+    fn close(&mut self, error: Error) {
+        let error = self.closed.get_or_insert(error);
+        for (_, call) in self.waiting.drain() {
+            let _ = call.reply.send(Err(error.clone()));
+        }
+    }
 }
 
+/// The loss of root's agent reaches the controller as this too, through the other agent.
 fn connection_lost() -> Error {
-    Error::new(LOST).hint("run the command again: it carries on from the host's own state")
+    Error::new("the connection to the agent was lost")
+        .hint("run the command again: it carries on from the host's own state")
+        .of_kind(ErrorKind::Lost)
 }
 
 async fn deliver_answers(reader: impl AsyncRead + Unpin, calls: Arc<Mutex<Calls>>) {
@@ -93,13 +104,9 @@ async fn deliver_answers(reader: impl AsyncRead + Unpin, calls: Arc<Mutex<Calls>
                     let _ = call.reply.send(result);
                 }
             }
-            Some(Err(error)) => break error.context(connection_lost()),
+            Some(Err(error)) => break error.context(connection_lost()).of_kind(ErrorKind::Lost),
             None => break connection_lost(),
         }
     };
-    let mut calls = calls.lock();
-    for (_, call) in calls.waiting.drain() {
-        let _ = call.reply.send(Err(error.clone()));
-    }
-    calls.closed = Some(error);
+    calls.lock().close(error);
 }

@@ -1,5 +1,8 @@
 //! Framing: a four-byte length, then JSON.
 
+use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering};
+
 use futures_util::{SinkExt, Stream, StreamExt};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
@@ -12,6 +15,8 @@ use tokio_util::codec::{FramedRead, FramedWrite, LengthDelimitedCodec};
 use crate::error::{Context, Error, Result};
 
 const MAX_FRAME_BYTES: usize = 64 << 20;
+/// With more than this waiting to be written, a sender that can wait should.
+const FULL_BYTES: usize = 1 << 20;
 
 fn codec() -> LengthDelimitedCodec {
     LengthDelimitedCodec::builder().max_frame_length(MAX_FRAME_BYTES).new_codec()
@@ -27,20 +32,33 @@ pub fn incoming<T: DeserializeOwned>(
 
 /// Sends without waiting, in order. The stream is closed when the last clone is dropped.
 #[derive(Clone)]
-pub struct Outbox(mpsc::UnboundedSender<Bytes>);
+pub struct Outbox {
+    queue: mpsc::UnboundedSender<Bytes>,
+    queued_bytes: Arc<AtomicUsize>,
+}
 
 impl Outbox {
     pub fn spawn(writer: impl AsyncWrite + Unpin + Send + 'static) -> (Self, JoinHandle<()>) {
-        let (sender, mut receiver) = mpsc::unbounded_channel::<Bytes>();
+        let (queue, mut receiver) = mpsc::unbounded_channel::<Bytes>();
+        let outbox = Self { queue, queued_bytes: Arc::default() };
+        let queued_bytes = outbox.queued_bytes.clone();
         let writing = tokio::spawn(async move {
             let mut frames = FramedWrite::new(writer, codec());
             // `send_all` flushes only when the queue is empty, so a batch leaves as one write.
-            let mut queued = futures_util::stream::poll_fn(|cx| receiver.poll_recv(cx)).map(Ok);
+            let mut queued =
+                futures_util::stream::poll_fn(|cx| receiver.poll_recv(cx)).map(|frame| {
+                    queued_bytes.fetch_sub(frame.len(), Ordering::Relaxed);
+                    Ok(frame)
+                });
             if frames.send_all(&mut queued).await.is_ok() {
                 let _ = frames.into_inner().shutdown().await;
             }
         });
-        (Self(sender), writing)
+        (outbox, writing)
+    }
+
+    pub fn has_room(&self) -> bool {
+        self.queued_bytes.load(Ordering::Relaxed) < FULL_BYTES
     }
 
     /// A closed stream is not an error here: its reader reports that.
@@ -50,7 +68,8 @@ impl Outbox {
             let limit = MAX_FRAME_BYTES >> 20;
             return Err(Error::new(format!("a message is over the limit of {limit} MiB")));
         }
-        let _ = self.0.send(frame.into());
+        self.queued_bytes.fetch_add(frame.len(), Ordering::Relaxed);
+        let _ = self.queue.send(frame.into());
         Ok(())
     }
 }

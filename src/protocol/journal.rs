@@ -1,4 +1,4 @@
-//! The `on_change` debts that a host still has to pay. This is a stored format.
+//! What a host has to remember between runs. This is a stored format.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -6,31 +6,66 @@ use serde::{Deserialize, Serialize};
 
 use crate::error::{Context, Error, Result};
 
-const FORMAT: u32 = 1;
+const FORMAT: u32 = 2;
+const DAMAGED: &str = "it is damaged";
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Journal {
-    format: u32,
-    /// By the name of the task that has to run.
-    debts: BTreeMap<String, Debt>,
-    /// The reboots that were begun, and have not been seen to end well.
+    pub debts: Vec<Debt>,
+    /// The disruptive tasks that were begun, and have not been seen to leave the host well.
     #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
+    pub unproven: BTreeSet<String>,
+    /// The hosts whose failure stopped a rollout before it reached this one. A host that never
+    /// came back can't say so itself.
+    #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
+    pub stopped_by: BTreeSet<String>,
+}
+
+/// An `on_change` task that has yet to run.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Debt {
+    #[serde(default)]
+    pub task: String,
+    /// The tasks whose changes caused it.
+    pub causes: BTreeSet<String>,
+    /// The last boot in which work upstream of the task was done.
+    pub boot: String,
+    /// The task is a reboot, and all upstream work had finished in `boot`. Any later boot pays it.
+    pub sealed: bool,
+    /// Format 1 did not record it.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub origin: Option<Origin>,
+}
+
+/// What tells a task from another project's task of the same name.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Origin {
+    /// Its path on the controller.
+    pub inventory: String,
+    /// A hash of what the task does.
+    pub definition: String,
+}
+
+/// A host has one journal for each account. A run reads both of those that it can have used.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Journals {
+    /// `None` if the login is root's.
+    pub login: Option<Journal>,
+    pub root: Journal,
+}
+
+#[derive(Deserialize)]
+struct Format1 {
+    /// By the name of the task.
+    debts: BTreeMap<String, Debt>,
+    #[serde(default)]
     unconfirmed: BTreeSet<String>,
 }
 
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
-struct Debt {
-    /// The tasks whose changes caused it.
-    causes: BTreeSet<String>,
-    /// The last boot in which work upstream of the task was done.
-    boot: String,
-    /// All upstream work had finished in `boot`, so any later boot pays a reboot's debt.
-    sealed: bool,
-}
-
-impl Default for Journal {
-    fn default() -> Self {
-        Self { format: FORMAT, debts: BTreeMap::new(), unconfirmed: BTreeSet::new() }
+impl From<Format1> for Journal {
+    fn from(old: Format1) -> Self {
+        let debts = old.debts.into_iter().map(|(task, debt)| Debt { task, ..debt });
+        Self { debts: debts.collect(), unproven: old.unconfirmed, stopped_by: BTreeSet::new() }
     }
 }
 
@@ -40,77 +75,24 @@ impl Journal {
         struct Header {
             format: u32,
         }
-        let Header { format } = serde_json::from_slice(json).context("it is damaged")?;
-        if format > FORMAT {
-            return Err(Error::new(format!("it has format {format}; this release reads {FORMAT}"))
-                .hint("upgrade fabprov"));
-        }
-        serde_json::from_slice(json).context("it is damaged")
-    }
-
-    /// The changes that `task` has yet to answer.
-    pub fn causes(&self, task: &str) -> BTreeSet<String> {
-        self.debts.get(task).map(|debt| debt.causes.clone()).unwrap_or_default()
-    }
-
-    /// Like [`Self::causes`], for a reboot: a new boot has paid, whoever started it.
-    pub fn reboot_causes(&self, task: &str, boot: &str) -> BTreeSet<String> {
-        let unpaid = self.debts.get(task).filter(|debt| debt.boot == boot);
-        unpaid.map(|debt| debt.causes.clone()).unwrap_or_default()
-    }
-
-    pub fn owe(&mut self, task: &str, cause: &str, boot: &str) {
-        let debt = self.debts.entry(task.into()).or_default();
-        debt.causes.insert(cause.into());
-        debt.boot = boot.into();
-        debt.sealed = false;
-    }
-
-    /// Takes back an [`Self::owe`] whose change never happened.
-    pub fn forgive(&mut self, task: &str, cause: &str) {
-        if let Some(debt) = self.debts.get_mut(task) {
-            debt.causes.remove(cause);
-            if debt.causes.is_empty() {
-                self.debts.remove(task);
-            }
+        let Header { format } = serde_json::from_slice(json).context(DAMAGED)?;
+        match format {
+            ..=1 => serde_json::from_slice::<Format1>(json).map(Self::from).context(DAMAGED),
+            FORMAT => serde_json::from_slice(json).context(DAMAGED),
+            _ => Err(Error::new(format!("it has format {format}; this release reads {FORMAT}"))
+                .hint("upgrade fabprov")),
         }
     }
 
-    /// Work that the reboot `task` was waiting for is only being done now, so earlier boots were
-    /// too early.
-    pub fn renew(&mut self, task: &str, boot: &str) {
-        if let Some(debt) = self.debts.get_mut(task).filter(|debt| !debt.sealed) {
-            debt.boot = boot.into();
+    pub fn to_json(&self) -> Result<Vec<u8>> {
+        #[derive(Serialize)]
+        struct Stored<'a> {
+            format: u32,
+            #[serde(flatten)]
+            journal: &'a Journal,
         }
-    }
-
-    pub fn seal(&mut self, task: &str) {
-        if let Some(debt) = self.debts.get_mut(task) {
-            debt.sealed = true;
-        }
-    }
-
-    /// Drops the debt of the reboot `task` if an earlier boot has paid it for good.
-    pub fn settle(&mut self, task: &str, boot: &str) {
-        self.debts.retain(|name, debt| name != task || !debt.sealed || debt.boot == boot);
-    }
-
-    pub fn begin_reboot(&mut self, task: &str) {
-        self.unconfirmed.insert(task.into());
-    }
-
-    pub fn is_unconfirmed(&self, task: &str) -> bool {
-        self.unconfirmed.contains(task)
-    }
-
-    /// Whether [`Self::pay`] would change anything.
-    pub fn mentions(&self, task: &str) -> bool {
-        self.debts.contains_key(task) || self.is_unconfirmed(task)
-    }
-
-    pub fn pay(&mut self, task: &str) {
-        self.unconfirmed.remove(task);
-        self.debts.remove(task);
+        serde_json::to_vec_pretty(&Stored { format: FORMAT, journal: self })
+            .context("encoding the journal")
     }
 }
 
@@ -118,55 +100,30 @@ impl Journal {
 mod tests {
     use super::*;
 
-    fn owed_in_boot_a() -> Journal {
-        let mut journal = Journal::default();
-        journal.owe("reboot", "config", "a");
-        journal
+    fn debt(task: &str) -> Debt {
+        let causes = ["config".to_owned()].into();
+        Debt { task: task.into(), causes, boot: "a".into(), sealed: false, origin: None }
     }
 
     #[test]
-    fn a_new_boot_pays_a_reboot_but_no_other_debt() {
-        let journal = owed_in_boot_a();
-        assert_eq!(journal.reboot_causes("reboot", "a").len(), 1);
-        assert!(journal.reboot_causes("reboot", "b").is_empty());
-        assert_eq!(journal.causes("reboot").len(), 1);
+    fn format_1_opens_with_its_debts() {
+        let journal = Journal::parse(include_bytes!("../../tests/journals/format-1.json")).unwrap();
+        assert_eq!(journal.debts, [Debt { sealed: true, ..debt("reboot") }, debt("reload")]);
+        assert_eq!(journal.unproven, ["reboot".to_owned()].into());
+        assert_eq!(Journal::parse(&journal.to_json().unwrap()).unwrap(), journal);
     }
 
     #[test]
-    fn a_boot_before_upstream_work_finished_pays_nothing() {
-        let mut journal = owed_in_boot_a();
-        journal.renew("reboot", "b");
-        assert_eq!(journal.reboot_causes("reboot", "b").len(), 1);
-    }
-
-    #[test]
-    fn later_upstream_work_does_not_revive_a_paid_reboot() {
-        let mut journal = owed_in_boot_a();
-        journal.seal("reboot");
-        journal.renew("reboot", "b");
-        assert!(journal.reboot_causes("reboot", "b").is_empty());
-    }
-
-    #[test]
-    fn a_change_that_never_happened_does_not_revive_a_paid_reboot() {
-        let mut journal = owed_in_boot_a();
-        journal.seal("reboot");
-        journal.settle("reboot", "b");
-        journal.owe("reboot", "other", "b");
-        journal.forgive("reboot", "other");
-        assert!(journal.reboot_causes("reboot", "b").is_empty());
-    }
-
-    #[test]
-    fn format_1_opens() {
-        let stored =
-            br#"{"format":1,"debts":{"reboot":{"causes":["config"],"boot":"a","sealed":false}}}"#;
-        assert_eq!(Journal::parse(stored).unwrap(), owed_in_boot_a());
+    fn format_2_opens_and_is_what_is_written() {
+        let stored = include_str!("../../tests/journals/format-2.json");
+        let journal = Journal::parse(stored.as_bytes()).unwrap();
+        assert_eq!(journal.debts[0].origin.as_ref().unwrap().inventory, "/srv/site/inventory.toml");
+        assert_eq!(str::from_utf8(&journal.to_json().unwrap()).unwrap(), stored.trim_end());
     }
 
     #[test]
     fn a_newer_format_is_refused_by_name() {
-        let error = Journal::parse(br#"{"format":2,"other":[]}"#).unwrap_err();
-        assert!(error.to_string().contains("format 2"), "{error}");
+        let error = Journal::parse(br#"{"format":3,"other":[]}"#).unwrap_err();
+        assert!(error.to_string().contains("format 3"), "{error}");
     }
 }

@@ -11,20 +11,18 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
-pub use client::{Client, is_connection_loss};
+pub use client::Client;
 pub use frames::{Outbox, incoming};
 pub use job::{Ending, Job, JobEnd};
-pub use journal::Journal;
+pub use journal::{Debt, Journal, Journals, Origin};
 
 use crate::bench::messages as bench;
 use crate::error::{Error, Result};
 use crate::facts::{Facts, Scope, Snapshot, health};
-use crate::resources::{Converged, Diff, Offer, Step};
+use crate::resources::{Converged, Diff, Offer, Step, Upload};
 
 /// How often a controller with nothing to ask shows that it is still there.
 pub const HEARTBEAT: Duration = Duration::from_secs(10);
-/// How the error begins with which an agent asks for [`Request::SudoPassword`].
-pub const PASSWORD_WANTED: &str = "sudo wants a password";
 
 #[derive(Debug, Serialize, Deserialize)]
 pub struct Call {
@@ -42,7 +40,7 @@ pub enum Request {
     Busy {
         ignore: Vec<String>,
     },
-    /// Takes the host's lock until the agent exits, and reads the journal.
+    /// Takes the host's lock until the agent exits, and reads the journals.
     Hold(Holder),
     /// The controller has every answer, so none has to be kept for its return.
     Release,
@@ -50,7 +48,7 @@ pub enum Request {
     Abandon,
     /// For the next attempt to become root.
     SudoPassword(String),
-    ReadJournal,
+    ReadJournals,
     WriteJournal(Journal),
     /// Observes and diffs, but only once the earlier `Assess` of each task in `after` has found
     /// nothing to change. A whole graph can so be asked in one round trip.
@@ -62,9 +60,9 @@ pub enum Request {
     Converge {
         step: Box<Step>,
         may_disrupt: bool,
-        /// Names this attempt. If it was finished behind a dropped link, its answer is repeated.
-        ticket: String,
+        ticket: Ticket,
     },
+    Upload(Chunk),
     /// This host's share of a cross-host step.
     Offer(Box<Step>),
     /// The last word on a step, once the host is back or all its peers have converged.
@@ -74,6 +72,40 @@ pub enum Request {
     /// Its lines come as progress.
     RunJob(Box<Job>),
     StopJob(u64),
+}
+
+impl Request {
+    pub fn step(&self) -> Option<&Step> {
+        match self {
+            Self::Assess { step, .. }
+            | Self::Converge { step, .. }
+            | Self::Offer(step)
+            | Self::Confirm(step) => Some(step),
+            _ => None,
+        }
+    }
+}
+
+/// Names one attempt at a change. If that was finished behind a dropped link, its answer is repeated.
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+pub struct Ticket {
+    pub number: u64,
+    pub was_sent_before: bool,
+}
+
+impl Default for Ticket {
+    fn default() -> Self {
+        Self { number: fastrand::u64(..), was_sent_before: false }
+    }
+}
+
+/// A piece of a file that a task's step has asked for.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Chunk {
+    pub task: String,
+    pub upload: Upload,
+    pub offset: usize,
+    pub base64: String,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -93,7 +125,7 @@ pub enum Reply {
     Snapshot(Snapshot),
     /// One line for each user of the host; empty when it is idle.
     Busy(Vec<String>),
-    Journal(Journal),
+    Journals(Journals),
     /// `None` when a task in `after` has work to do.
     Assessed(Option<Diff>),
     Converged(Converged),

@@ -2,12 +2,16 @@
 
 use std::fs::Metadata;
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
-use super::{Action, Context, Diff, Lock, Presence, Resource, Role, Situation, Treatment};
-use crate::error::{Context as _, Error, Result};
-use crate::system::files::{self, Attributes, HostPath, Mode, Owner};
+use super::{Action, Context, Diff, Lock, Presence, Resource, Role, Situation, Treatment, Upload};
+use crate::error::{Error, Result};
+use crate::system::files::{self, Attributes, HostPath, IoContext, Mode, Owner};
+
+/// A `source` up to this size is fetched for a plan too, where it differs, to show its diff.
+const MAX_SHOWN_BYTES: u64 = 1 << 20;
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
@@ -15,7 +19,7 @@ pub struct File {
     path: HostPath,
     content: Option<String>,
     template: Option<String>,
-    source: Option<String>,
+    source: Option<Upload>,
     mode: Option<Mode>,
     owner: Option<String>,
     #[serde(default)]
@@ -61,22 +65,47 @@ impl Entry {
     }
 }
 
+pub enum Content {
+    /// It is right, or the task sets none.
+    Right,
+    Differs {
+        old: Option<Vec<u8>>,
+        new: Arc<Vec<u8>>,
+    },
+    /// It differs from a large `source`, which the host has not been sent.
+    NotSent,
+}
+
 impl File {
-    fn wanted_content(&self) -> Result<Option<Vec<u8>>> {
-        match (self.content.as_ref().or(self.template.as_ref()), &self.source) {
-            (Some(text), _) => Ok(Some(text.clone().into_bytes())),
-            (_, Some(base64)) => data_encoding::BASE64
-                .decode(base64.as_bytes())
-                .map(Some)
-                .context("decoding `source`"),
-            _ => Ok(None),
-        }
+    fn compare(&self, entry: &Entry, situation: &Situation) -> Result<Content> {
+        let path = &entry.path;
+        let new = match (self.content.as_ref().or(self.template.as_ref()), &self.source) {
+            _ if self.state == Presence::Absent => return Ok(Content::Right),
+            (Some(text), _) => Arc::new(text.clone().into_bytes()),
+            (None, None) => return Ok(Content::Right),
+            (None, Some(source)) => {
+                let is_file = entry.metadata.as_ref().is_some_and(Metadata::is_file);
+                if is_file && source.is_at(path).at("read", path)? {
+                    return Ok(Content::Right);
+                }
+                // Reading says what is wrong with anything but a regular file.
+                if entry.metadata.is_some() && !is_file {
+                    files::read(path)?;
+                }
+                match situation.received.get(&source.sha256) {
+                    Some(content) => content.clone(),
+                    None if source.size <= MAX_SHOWN_BYTES => return Err(Upload::wanted()),
+                    None => return Ok(Content::NotSent),
+                }
+            }
+        };
+        let old = files::read(path)?;
+        Ok(if old.as_ref() == Some(&new) { Content::Right } else { Content::Differs { old, new } })
     }
 }
 
 impl Resource for File {
-    /// With the content, if the task sets one.
-    type State = (Entry, Option<Vec<u8>>);
+    type State = (Entry, Content);
 
     const ROLE: Role = Role::Files;
     const OUTPUTS: &'static [&'static str] = &["path"];
@@ -94,11 +123,13 @@ impl Resource for File {
         vec![Lock::Path(self.path.under(home))]
     }
 
-    fn observe(&self, _: &Context) -> Result<Self::State> {
+    fn uploads(&self) -> Vec<&Upload> {
+        self.source.iter().collect()
+    }
+
+    fn observe(&self, context: &Context) -> Result<Self::State> {
         let entry = Entry::read(&self.path, self.state, self.mode, self.owner.as_deref())?;
-        let sets_content = self.state == Presence::Present
-            && self.content.as_ref().or(self.template.as_ref()).or(self.source.as_ref()).is_some();
-        let content = if sets_content { files::read(&entry.path)? } else { None };
+        let content = self.compare(&entry, &context.situation)?;
         Ok((entry, content))
     }
 
@@ -106,7 +137,7 @@ impl Resource for File {
         let path = &entry.path;
         let mut diff = Diff::default();
         diff.output("path", path.display());
-        match (self.state, &entry.metadata, self.wanted_content()?) {
+        match (self.state, &entry.metadata, content) {
             (_, Some(found), _) if found.is_dir() => {
                 return Err(Error::new(format!("{} is a folder", path.display()))
                     .hint("use a `directory` task"));
@@ -115,16 +146,26 @@ impl Resource for File {
             (Presence::Absent, Some(_), _) => {
                 diff.act(format!("remove {}", path.display()), Action::RemoveFile(path.clone()))
             }
-            (Presence::Present, None, wanted) => {
-                diff.write(path, None, &wanted.unwrap_or_default(), entry.wanted)
+            (Presence::Present, None, Content::Right) => diff.write(path, None, &[], entry.wanted),
+            (Presence::Present, Some(_), Content::Right) => {}
+            (Presence::Present, _, Content::Differs { old, new }) => {
+                diff.write(path, old.as_deref(), new, entry.wanted)
             }
-            (Presence::Present, Some(_), wanted) => {
-                if let Some(wanted) = wanted.filter(|wanted| Some(wanted) != content.as_ref()) {
-                    diff.write(path, content.as_deref(), &wanted, entry.wanted);
-                }
-                entry.mend_attributes(&mut diff);
+            (Presence::Present, found, Content::NotSent) => {
+                let verb = if found.is_some() { "update" } else { "create" };
+                diff.change(format!("{verb} {}", path.display()));
             }
         }
+        if self.state == Presence::Present {
+            entry.mend_attributes(&mut diff);
+        }
         Ok(diff)
+    }
+
+    fn prepare(&self, (_, content): &Self::State, _: &Context) -> Result<Option<String>> {
+        match content {
+            Content::NotSent => Err(Upload::wanted()),
+            _ => Ok(None),
+        }
     }
 }

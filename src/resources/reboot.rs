@@ -125,7 +125,7 @@ fn likely_cause(task: &Modprobe) -> String {
 
 impl Attempt {
     /// What should have come back and has not. Waiting may help.
-    fn missing(&self, task: &str) -> Option<Error> {
+    fn missing(&self, host: &str) -> Option<Error> {
         let unloaded = self.modules.iter().filter(|task| task.stale_options().is_none());
         let mut missing: Vec<_> =
             unloaded.map(|task| format!("the module {} is not loaded", task.module)).collect();
@@ -142,8 +142,7 @@ impl Attempt {
         );
         (!missing.is_empty()).then(|| {
             Error::new(format!("after the reboot, {}", missing.join(", and "))).hint(format!(
-                "see `dmesg` on the host; to accept it as it is, delete {}",
-                record_path(task).display()
+                "see `dmesg` on the host; to go on with it as it is, apply with --accept-broken {host}"
             ))
         })
     }
@@ -223,10 +222,13 @@ impl Resource for Reboot {
             let is_same = earlier.setup == attempt.setup;
             // What the last reboot lost is still a failure, unless there is something new to try.
             let missing =
-                || earlier.missing(&situation.task).filter(|_| is_same || stale.is_empty());
-            earlier.ineffective().filter(|_| is_same).or_else(missing)
+                || earlier.missing(&situation.host).filter(|_| is_same || stale.is_empty());
+            earlier
+                .ineffective()
+                .filter(|_| is_same)
+                .or_else(|| missing().filter(|_| !situation.accepts_losses))
         });
-        if let Some(earlier) = earlier {
+        if let Some(earlier) = earlier.filter(|_| !situation.accepts_losses) {
             attempt.gpus = attempt.gpus.max(earlier.gpus);
             let lost: Vec<_> = earlier
                 .active_ports
@@ -283,7 +285,7 @@ impl Resource for Reboot {
                 .hint("this host seems to boot from an image: change that image instead")
             })?;
         let began = Instant::now();
-        while let Some(missing) = attempt.missing(&situation.task) {
+        while let Some(missing) = attempt.missing(&situation.host) {
             if began.elapsed() > SETTLE_TIME || runner.time_left().is_zero() {
                 return Err(missing);
             }

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
-use super::{Context, Diff, Modprobe, Offer, Peer, Spec};
+use super::{Context, Diff, Modprobe, Offer, Peer, Received, Spec};
 use crate::error::Result;
 use crate::system::process::{Progress, Runner};
 
@@ -27,6 +27,10 @@ pub struct Situation {
     pub on_change: bool,
     /// The tasks whose changes this one has yet to answer.
     pub causes: BTreeSet<String>,
+    /// Even a look at the host runs the user's own commands.
+    pub is_opaque: bool,
+    /// The operator accepts what an earlier reboot lost.
+    pub accepts_losses: bool,
     /// This is the second look, after a change.
     pub just_applied: bool,
     /// The `modprobe` tasks upstream.
@@ -35,6 +39,9 @@ pub struct Situation {
     pub peers: Vec<Peer>,
     /// This host's name among `peers`.
     pub host: String,
+    /// The agent fills this in.
+    #[serde(skip)]
+    pub received: Received,
 }
 
 impl Situation {
@@ -63,26 +70,28 @@ impl Spec {
 }
 
 impl Step {
-    fn context(&self, progress: Progress) -> Context {
-        Context {
-            situation: self.situation.clone(),
-            runner: Runner::new(self.timeout, self.env.clone(), progress),
-        }
+    /// The step's clock starts now.
+    pub fn runner(&self, progress: Progress) -> Runner {
+        Runner::new(self.timeout, self.env.clone(), progress)
     }
 
-    pub fn assess(&self, progress: Progress) -> Result<Diff> {
-        self.spec.resource().assess(&self.context(progress))
+    fn context(&self, runner: Runner) -> Context {
+        Context { situation: self.situation.clone(), runner }
     }
 
-    pub fn converge(&self, may_disrupt: bool, progress: Progress) -> Result<Converged> {
-        self.spec.resource().converge(self.context(progress), may_disrupt)
+    pub fn assess(&self, runner: Runner) -> Result<Diff> {
+        self.spec.resource().assess(&self.context(runner))
     }
 
-    pub fn offer(&self, progress: Progress) -> Result<Offer> {
-        self.spec.resource().make_offer(&self.context(progress))
+    pub fn converge(&self, may_disrupt: bool, runner: Runner) -> Result<Converged> {
+        self.spec.resource().converge(self.context(runner), may_disrupt)
     }
 
-    pub fn confirm(&self, progress: Progress) -> Result<()> {
-        self.spec.resource().confirm_step(&self.context(progress))
+    pub fn offer(&self, runner: Runner) -> Result<Offer> {
+        self.spec.resource().make_offer(&self.context(runner))
+    }
+
+    pub fn confirm(&self, runner: Runner) -> Result<()> {
+        self.spec.resource().confirm_step(&self.context(runner))
     }
 }

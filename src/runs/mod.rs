@@ -11,7 +11,7 @@ use serde::{Deserialize, Serialize};
 
 pub use baseline::{Baseline, BaselineSettings};
 pub use compare::{Comparison, FigureChange, Key, figures};
-pub use report::{HostReport, Outcome, Status, TaskReport};
+pub use report::{HostReport, Outcome, Status, TaskReport, UnpaidDebt};
 pub use states::{Difference, StateId, States};
 pub use store::{Recorder, Store};
 

@@ -1,9 +1,11 @@
 //! What became of each task on each host.
 
+use std::collections::BTreeSet;
+
 use serde::{Deserialize, Serialize};
 
 use super::StateId;
-use crate::error::Error;
+use crate::error::{Error, ErrorKind};
 use crate::resources::Change;
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -13,10 +15,25 @@ pub struct HostReport {
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub error: Option<Error>,
     pub tasks: Vec<TaskReport>,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub debts: Vec<UnpaidDebt>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub before: Option<StateId>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub after: Option<StateId>,
+}
+
+/// A debt in the host's journal that no task of the run could pay.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub struct UnpaidDebt {
+    pub task: String,
+    /// The tasks whose changes caused it.
+    pub causes: BTreeSet<String>,
+    /// The inventory whose run left it, if that is another.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub inventory: Option<String>,
+    /// The task is there, but its `when` is false.
+    pub skipped: bool,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
@@ -77,6 +94,9 @@ impl Outcome {
     }
 
     pub fn failed(error: Error) -> Self {
+        if error.is(ErrorKind::Interrupted) {
+            return Self::interrupted();
+        }
         Self { status: Status::Failed, error: Some(error), ..Self::default() }
     }
 
@@ -106,7 +126,8 @@ impl HostReport {
     }
 
     pub fn has_failed(&self) -> bool {
-        self.error.is_some() || self.count(Status::Failed) > 0
+        self.error.as_ref().is_some_and(|error| !error.is(ErrorKind::Interrupted))
+            || self.count(Status::Failed) > 0
     }
 
     pub fn has_reboot(&self, status: Status) -> bool {

@@ -23,17 +23,20 @@ const SCRIPT: &str = r#"
 say() { echo; echo "$marker $*"; };
 is_agent() { case $(sha256sum <"$1") in $hash*) ;; *) false;; esac; };
 machine=$(uname -m); choose; [ -n "$hash" ] || { say arch "$machine"; exit; };
-uid=$(id -u);
-for folder in "$HOME/.cache/fabprov" /var/tmp/fabprov-$uid /dev/shm/fabprov-$uid; do
+uid=$(id -u); set -- "$HOME/.cache/fabprov" /var/tmp/fabprov-$uid /dev/shm/fabprov-$uid;
+is_own() { [ -O "$folder" ] || return; if [ -h "$folder" ]; then false; fi; };
+for folder; do
+  agent=$folder/agent-$hash;
+  is_own && [ -x "$agent" ] && is_agent "$agent" && { say ready; exec "$agent" serve; };
+done;
+for folder; do
   [ -d "$folder" ] || (umask 077; mkdir -p "$folder") 2>/dev/null;
-  [ -O "$folder" ] || continue; [ -h "$folder" ] && continue;
+  is_own || continue;
   agent=$folder/agent-$hash; new=$agent.$marker;
-  [ -x "$agent" ] && is_agent "$agent" || {
-    chmod 700 "$folder" && true >"$new" && chmod 700 "$new" && [ -x "$new" ] || { rm -f "$new"; continue; };
-    find "$folder" -name "agent-*" -mtime +30 -delete;
-    say send "$machine"; read -r size; head -c "$size" | gzip -dc >"$new";
-    is_agent "$new" && mv -f "$new" "$agent" || { rm -f "$new"; say damaged "$folder"; exit; };
-  };
+  chmod 700 "$folder" && true >"$new" && chmod 700 "$new" && [ -x "$new" ] || { rm -f "$new"; continue; };
+  find "$folder" -name "agent-*" -mtime +30 -delete;
+  say send "$machine"; read -r size; head -c "$size" | { gzip -dc >"$new"; cat >/dev/null; };
+  is_agent "$new" && mv -f "$new" "$agent" || { rm -f "$new"; continue; };
   say ready; exec "$agent" serve;
 done;
 say nowhere
@@ -75,13 +78,15 @@ impl AgentBinary {
         let open = async {
             connection.handle.channel_open_session().await.context("opening an SSH channel")
         };
-        let (output, input) = within(patience, open).await?.split();
+        let (output, input) = within(patience * 4, open).await?.split();
         input.exec(false, command).await.context("sending the command")?;
         let (mut output, mut input) =
             (standard_output(output, stderr), Box::pin(input.make_writer()));
         // A login can be slow, while a host is still starting, without being dead.
         let mut answer = within(patience * 4, next_answer(&mut output, &marker)).await?;
-        if let Some(build) = answer.strip_prefix("send ").and_then(|arch| self.builds.get(arch)) {
+        // A folder may turn out to be full, and the next is then tried.
+        while let Some(build) = answer.strip_prefix("send ").and_then(|arch| self.builds.get(arch))
+        {
             let upload = async {
                 let packed = build.gzipped().await?;
                 input
@@ -97,12 +102,8 @@ impl AgentBinary {
         match answer.split_once(' ').unwrap_or((&answer, "")) {
             ("ready", _) => Ok(Client::new(output, input)),
             ("arch", machine) => Err(self.lacks(machine)),
-            ("damaged", folder) => {
-                Err(Error::new(format!("its upload to {folder} does not have the right hash"))
-                    .hint("check the free space there, and that gzip is installed"))
-            }
             _ => Err(Error::new("there is no folder to run it from").hint(
-                "one of ~/.cache, /var/tmp and /dev/shm must be writable and allow programs to run",
+                "one of ~/.cache, /var/tmp and /dev/shm must be writable, have free space and allow programs to run, and gzip must be installed",
             )),
         }
     }

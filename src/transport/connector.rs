@@ -4,9 +4,12 @@ use std::collections::HashMap;
 use std::path::PathBuf;
 use std::process::Stdio;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
 use std::time::{Duration, Instant};
 
 use futures_util::future::BoxFuture;
+use nix::sys::signal::{Signal, killpg};
+use nix::unistd::Pid;
 use parking_lot::Mutex;
 use russh::client::{self, Handle, Handler};
 use russh::keys::{Algorithm, PublicKeyOrCertificate};
@@ -27,8 +30,14 @@ const KEEPALIVES_MISSED: usize = 6;
 const HANDSHAKE_TRIES: u32 = 12;
 /// A thousand at once would share the CPU so thinly that all of them time out.
 const LOGINS_AT_ONCE: usize = 64;
-/// A login that takes longer gives up its turn, so that dead hosts hold up no others.
-const LONGEST_TURN: Duration = Duration::from_secs(2);
+/// A host that has not answered by then gives up its turn, so that dead hosts hold up no others.
+const SILENT_TURN: Duration = Duration::from_secs(2);
+/// One that has answered keeps it. Where the hosts are slow because they share a machine, a
+/// bastion or a link, letting more in would only make all of them time out.
+const LONGEST_TURN: Duration = Duration::from_secs(30);
+/// A login that times out while this many others succeed may have been crowded out, and is tried again.
+const CROWD: usize = 16;
+const CROWDED_TRIES: u32 = 3;
 const MAX_JUMPS: usize = 8;
 
 #[derive(Clone, Debug)]
@@ -89,6 +98,18 @@ pub struct Connection {
     pub handle: Handle<Verifier>,
     /// As `type base64`.
     pub host_key: Option<String>,
+    _proxy: Option<ProxyProcess>,
+}
+
+/// Ends a ProxyCommand with its connection, as not every one exits when its input ends.
+struct ProxyProcess(tokio::process::Child);
+
+impl Drop for ProxyProcess {
+    fn drop(&mut self) {
+        if let Some(group) = self.0.id() {
+            let _ = killpg(Pid::from_raw(group.cast_signed()), Signal::SIGKILL);
+        }
+    }
 }
 
 trait Link: AsyncRead + AsyncWrite + Unpin + Send {}
@@ -110,6 +131,7 @@ pub struct Connector {
     keys: login::Keys,
     resolving: Semaphore,
     starting: Semaphore,
+    logins: AtomicUsize,
 }
 
 impl Connector {
@@ -121,6 +143,7 @@ impl Connector {
             keys: login::Keys::default(),
             resolving: Semaphore::new(16),
             starting: Semaphore::new(LOGINS_AT_ONCE),
+            logins: AtomicUsize::new(0),
         }
     }
 
@@ -138,13 +161,17 @@ impl Connector {
 
     pub async fn connect(&self, route: &Route) -> Result<Session, Failure> {
         let turn = self.starting.acquire().await;
+        let has_answered = AtomicBool::new(false);
         let mut connecting = std::pin::pin!(async {
-            let connection = self.dial(route, &[]).await?;
+            let connection = self.dial(route, &[], &has_answered).await?;
             Ok(self.agent.start(connection, route.timeout).await?)
         });
-        let quick = tokio::time::timeout(LONGEST_TURN, &mut connecting).await;
+        let mut result = tokio::time::timeout(SILENT_TURN, &mut connecting).await;
+        if result.is_err() && has_answered.load(Ordering::Relaxed) {
+            result = tokio::time::timeout(LONGEST_TURN, &mut connecting).await;
+        }
         drop(turn);
-        match quick {
+        match result {
             Ok(result) => result,
             Err(_) => connecting.await,
         }
@@ -155,16 +182,23 @@ impl Connector {
         &'a self,
         route: &'a Route,
         through: &'a [&'a str],
+        has_answered: &'a AtomicBool,
     ) -> BoxFuture<'a, Result<Connection, Failure>> {
         Box::pin(async move {
             // Outside the timeout, as a jump host may need a passphrase or many tries of its own.
             if let Proxy::Jump(hops) = &route.proxy {
                 self.jump(route, hops, through).await?;
             }
-            let mut tries = 1;
+            let (mut tries, mut timeouts) = (1, 0);
             loop {
-                let attempt =
-                    tokio::time::timeout(route.timeout, self.handshake(route, through)).await;
+                let earlier_logins = self.logins.load(Ordering::Relaxed);
+                let attempt = tokio::time::timeout(
+                    route.timeout,
+                    self.handshake(route, through, has_answered),
+                )
+                .await;
+                let was_crowded = has_answered.load(Ordering::Relaxed)
+                    && self.logins.load(Ordering::Relaxed) - earlier_logins >= CROWD;
                 match attempt {
                     Ok(Err(Failure::Dropped(_))) if tries < HANDSHAKE_TRIES => {
                         tokio::time::sleep(Duration::from_millis(fastrand::u64(
@@ -175,6 +209,7 @@ impl Connector {
                     }
                     Ok(Err(Failure::Locked(key))) => self.keys.unlock(&key).await,
                     Ok(result) => return result,
+                    Err(_) if was_crowded && timeouts < CROWDED_TRIES => timeouts += 1,
                     Err(_) => {
                         let timeout = humantime::format_duration(route.timeout);
                         return Err(Error::new(format!("no SSH login at {} port {} within {timeout}", route.host, route.port))
@@ -186,7 +221,12 @@ impl Connector {
         })
     }
 
-    async fn handshake(&self, route: &Route, through: &[&str]) -> Result<Connection, Failure> {
+    async fn handshake(
+        &self,
+        route: &Route,
+        through: &[&str],
+        has_answered: &AtomicBool,
+    ) -> Result<Connection, Failure> {
         let mut config = client::Config::default();
         config.keepalive_interval = Some(KEEPALIVE);
         config.keepalive_max = KEEPALIVES_MISSED;
@@ -208,14 +248,22 @@ impl Connector {
             route: route.clone(),
             verified: verified.clone(),
         };
-        let link = self.open_link(route, through).await?;
+        let (link, _proxy) = self.open_link(route, through).await?;
+        // A command starts whether or not the host is there.
+        has_answered.fetch_or(_proxy.is_none(), Ordering::Relaxed);
         let mut handle = client::connect_stream(Arc::new(config), link, verifier).await?;
+        has_answered.store(true, Ordering::Relaxed);
         login::log_in(&mut handle, route, &self.keys).await?;
+        self.logins.fetch_add(1, Ordering::Relaxed);
         let host_key = verified.lock().take();
-        Ok(Connection { handle, host_key })
+        Ok(Connection { handle, host_key, _proxy })
     }
 
-    async fn open_link(&self, route: &Route, through: &[&str]) -> Result<Box<dyn Link>, Failure> {
+    async fn open_link(
+        &self,
+        route: &Route,
+        through: &[&str],
+    ) -> Result<(Box<dyn Link>, Option<ProxyProcess>), Failure> {
         let cannot = |why: String| {
             Error::new(format!("cannot connect to {} port {}: {why}", route.host, route.port))
                 .hint("check the host's `address` and `port`, and that it is up")
@@ -226,7 +274,7 @@ impl Connector {
                     .await
                     .map_err(|error| cannot(error.to_string()))?;
                 stream.set_nodelay(true).context("setting TCP_NODELAY")?;
-                Box::new(stream)
+                (Box::new(stream), None)
             }
             Proxy::Jump(hops) => {
                 let jump = self.jump(route, hops, through).await?;
@@ -239,11 +287,9 @@ impl Connector {
                         0,
                     )
                     .await;
-                Box::new(
-                    channel
-                        .map_err(|error| cannot(format!("the jump host {hops} answers: {error}")))?
-                        .into_stream(),
-                )
+                let channel = channel
+                    .map_err(|error| cannot(format!("the jump host {hops} answers: {error}")))?;
+                (Box::new(channel.into_stream()), None)
             }
             Proxy::Command(script) => {
                 let mut command = tokio::process::Command::new("sh");
@@ -253,10 +299,11 @@ impl Connector {
                     .process_group(0)
                     .stdin(Stdio::piped())
                     .stdout(Stdio::piped());
-                let child =
+                let mut child =
                     command.spawn().map_err(|error| cannot(format!("ProxyCommand: {error}")))?;
-                let (stdout, stdin) = child.stdout.zip(child.stdin).expect("both are piped");
-                Box::new(tokio::io::join(stdout, stdin))
+                let (stdout, stdin) =
+                    child.stdout.take().zip(child.stdin.take()).expect("both are piped");
+                (Box::new(tokio::io::join(stdout, stdin)), Some(ProxyProcess(child)))
             }
         })
     }
@@ -281,12 +328,14 @@ impl Connector {
         if let Some((_, failure)) = jump.failed.as_ref().filter(|(ended, _)| *ended > asked) {
             return Err(failure.clone());
         }
-        let failure =
-            match self.dial(&route.of_jump(hops).await?, &[through, &[hops]].concat()).await {
-                Ok(connection) => return Ok(jump.open.insert(Arc::new(connection)).clone()),
-                Err(Failure::HostKey(error)) => Failure::HostKey(error),
-                Err(other) => Failure::Other(Error::from(other).context("the jump host")),
-            };
+        let failure = match self
+            .dial(&route.of_jump(hops).await?, &[through, &[hops]].concat(), &AtomicBool::default())
+            .await
+        {
+            Ok(connection) => return Ok(jump.open.insert(Arc::new(connection)).clone()),
+            Err(Failure::HostKey(error)) => Failure::HostKey(error),
+            Err(other) => Failure::Other(Error::from(other).context("the jump host")),
+        };
         jump.failed = Some((Instant::now(), failure.clone()));
         Err(failure)
     }

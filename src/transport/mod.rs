@@ -7,8 +7,10 @@ mod known_hosts;
 mod login;
 mod route;
 mod session;
+mod upload;
 
 pub use agent_binary::AgentBinary;
 pub use connector::{Connector, Failure};
 pub use route::Route;
 pub use session::Session;
+pub use upload::upload;

@@ -6,9 +6,10 @@ use std::fmt::Write;
 use console::style;
 
 use super::text::{self, by_hosts, count, heading, host_list, indent, printable};
-use crate::error::{Details, Error};
+use crate::error::{Details, Error, ErrorKind};
 use crate::resources::Change;
-use crate::runs::{HostReport, Outcome, Status, TaskReport};
+use crate::runs::{HostReport, Outcome, Status, TaskReport, UnpaidDebt};
+use crate::system::text::shell_word;
 
 /// Longer diffs are cut short. `--json` has them whole.
 const DIFF_LINES_SHOWN: usize = 200;
@@ -102,10 +103,48 @@ fn unreached(hosts: &[HostReport]) -> String {
         let (names, (first, error)) = (Vec::from_iter(group.iter().map(|it| it.0)), group[0]);
         let differ = group.iter().any(|(_, other)| *other != error);
         let example = if differ { format!("as on {}: ", printable(first)) } else { String::new() };
-        let failed = style("FAILED").red().bold();
+        let failed = if error.is(ErrorKind::Interrupted) {
+            style("HELD").yellow()
+        } else {
+            style("FAILED").red()
+        }
+        .bold();
         heading(&names) + &indent(&format!("{failed} {example}{}", text::error(error)), 2)
     };
     groups.into_values().map(describe).collect()
+}
+
+fn debt(debt: &UnpaidDebt) -> String {
+    let causes = Vec::from_iter(debt.causes.iter().map(String::as_str)).join(", ");
+    let (task, old) = (&debt.task, shell_word(&debt.task));
+    let (why, way) = match &debt.inventory {
+        _ if debt.skipped => {
+            ("its `when` is false".to_owned(), "it runs once that is true".to_owned())
+        }
+        Some(other) => (
+            format!("it was left by {other}"),
+            format!("apply that, or pay it with --pay-debt {old}=TASK"),
+        ),
+        None => (
+            "no task here answers to that".to_owned(),
+            format!("pay it with --pay-debt {old}=TASK"),
+        ),
+    };
+    let text = format!(
+        "{task}: {causes} changed, but {why}\n    hint: {way}; or forget it with --drop-debt {old}\n"
+    );
+    format!("  {} {}", style("OWED").yellow().bold(), printable(&text))
+}
+
+fn unpaid_debts(hosts: &[HostReport]) -> String {
+    let all =
+        hosts.iter().flat_map(|host| host.debts.iter().map(|debt| (host.name.as_str(), debt)));
+    let mut text = String::new();
+    for (names, debts) in by_hosts(all) {
+        text += &heading(&names);
+        text.extend(debts.into_iter().map(debt));
+    }
+    text
 }
 
 fn sections(hosts: &[HostReport], planning: bool) -> String {
@@ -134,6 +173,7 @@ fn sections(hosts: &[HostReport], planning: bool) -> String {
         major.iter().for_each(|major| text += &task(major, planning));
         text += &minor_lines(&minor);
     }
+    text += &unpaid_debts(hosts);
     if text.is_empty() { text } else { text + "\n" }
 }
 
@@ -143,10 +183,19 @@ fn tally(hosts: &[HostReport], words: &[(Status, &str)]) -> String {
         .iter()
         .filter(|(status, _)| total(*status) > 0)
         .map(|(status, word)| format!("{} {word}", total(*status)));
-    let unreached = hosts.iter().filter(|host| host.error.is_some()).count();
-    let parts: Vec<_> = parts
-        .chain((unreached > 0).then(|| format!("{} not reached", count(unreached, "host"))))
-        .collect();
+    let mut without_tasks = BTreeMap::<_, usize>::new();
+    for error in hosts.iter().filter_map(|host| host.error.as_ref()) {
+        let why = match error.details().kind {
+            ErrorKind::Interrupted => "interrupted",
+            ErrorKind::Refused => "refused",
+            ErrorKind::NoRoot | ErrorKind::NeedsPassword => "without root",
+            _ => "not reached",
+        };
+        *without_tasks.entry(why).or_default() += 1;
+    }
+    let without_tasks =
+        without_tasks.iter().map(|(why, hosts)| format!("{} {why}", count(*hosts, "host")));
+    let parts: Vec<_> = parts.chain(without_tasks).collect();
     if parts.is_empty() { "no tasks".into() } else { parts.join(", ") }
 }
 

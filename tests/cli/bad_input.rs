@@ -173,3 +173,22 @@ fn files_as_people_save_them_mean_the_same() {
         &["save it as UTF-8"],
     );
 }
+
+#[test]
+#[cfg(target_os = "linux")]
+fn a_result_that_cannot_be_written_is_an_error_unless_its_reader_has_left() {
+    let folder =
+        Folder::with(&[("inventory.toml", INVENTORY), ("p.toml", "[tasks.a]\nfile.path = '/x'")]);
+    let run = |args: &[&str], stdout: std::process::Stdio| {
+        let mut command = std::process::Command::new(env!("CARGO_BIN_EXE_fabprov"));
+        let output = command.args(args).current_dir(folder.path()).stdout(stdout).output().unwrap();
+        (output.status.code().unwrap(), String::from_utf8(output.stderr).unwrap())
+    };
+    for args in [&["graph"][..], &["runs", "--json"]] {
+        let (code, stderr) = run(args, std::fs::File::create("/dev/full").unwrap().into());
+        assert_eq!(code, 1);
+        assert_has(&stderr, &["cannot write the result to stdout: No space left"]);
+        let (_, closed) = std::io::pipe().unwrap();
+        assert_eq!(run(args, closed.into()), (0, String::new()));
+    }
+}

@@ -109,3 +109,41 @@ fn hosts_that_share_a_home_do_its_work_once_and_lose_no_key() {
         drop(host.user_sh("test -e /tmp/reloaded; ssh -o BatchMode=yes node3 true"))
     });
 }
+
+#[test]
+fn a_full_home_is_passed_over_and_a_read_only_root_is_named() {
+    let Some(lab) = Lab::hosts(2) else { return };
+    let host = lab.host(1);
+    host.sh("install -d -o cloud /home/cloud/.cache; mount -t tmpfs -o size=64k,uid=1000 tmpfs /home/cloud/.cache");
+    lab.host(2).sh("for folder in /var/lib /usr/local; do mount --bind $folder $folder; mount -o remount,bind,ro $folder; done");
+    lab.playbook(AS_ROOT);
+    let run = lab.apply(1).says(&["can hold root's agent", "Read-only file system"]);
+    assert_eq!(run.tasks(1, "changed"), ["a"]);
+    assert!(!run.stdout.contains("use sudo"), "{run}");
+    assert_eq!(host.sh("ls /home/cloud/.cache/fabprov; ls /var/tmp/fabprov-1000 | wc -l"), "1\n");
+}
+
+#[test]
+fn a_login_without_sudo_will_do_where_every_root_task_is_skipped() {
+    let Some(lab) = Lab::hosts(1) else { return };
+    lab.host(1).sh("rm /usr/bin/sudo");
+    let guarded = AS_ROOT.replace("become", "when = 'needed'\nbecome");
+    lab.playbook(&format!("vars.needed = false\n{guarded}\n[tasks.b]\nfile.path = '~/b'"));
+    assert_eq!(lab.converge().tasks(1, "changed"), ["b"]);
+    lab.fabprov(&["apply", "--var", "needed=true"]).expect_code(1).says(&["cannot become root"]);
+}
+
+#[test]
+fn the_wait_for_a_shared_home_ends_at_the_task_s_timeout() {
+    let Some(lab) = Lab::hosts(1) else { return };
+    let task = |content: &str| {
+        format!("[tasks.a]\ntimeout = '2s'\nfile = {{ path = '~/a', content = '{content}' }}")
+    };
+    lab.playbook(&task("old"));
+    lab.apply(0);
+    // A STAND-IN for another host that is stuck in its turn.
+    lab.host(1).sh("exec 3<$(echo /home/cloud/.local/state/fabprov/turns/*); flock 3; setsid sleep 600 >/dev/null 2>&1 &");
+    lab.playbook(&task("new"));
+    lab.apply(1).says(&["waiting for another host that shares this home"]);
+    assert_eq!(lab.host(1).read("/home/cloud/a"), "old");
+}

@@ -103,8 +103,10 @@ fn a_gpu_that_a_driver_upgrade_lost_is_still_missed_by_the_next_run() {
     host.sh("apt-get update; apt-get install -y nvidia-driver-570");
     lab.playbook("[tasks.driver]\nmodprobe.module = 'nvidia'\n[tasks.reboot]\nafter = 'driver'\ntimeout = '8s'\nreboot = {}\n[tasks.other]\nreboot = {}");
     for _ in 0..2 {
-        lab.apply(1).says(&["only 0 of 8 GPUs are there"]);
+        lab.apply(1).says(&["only 0 of 8 GPUs are there", "--accept-broken node1"]);
     }
+    lab.fabprov(&["apply", "--accept-broken", "node1"]).expect_code(0);
+    lab.converge();
     assert_eq!(host.boots(), 2);
 }
 
@@ -175,6 +177,60 @@ fn a_canary_that_does_not_come_back_leaves_the_others_alone() {
         lab.all_hosts().iter().filter(|host| host.try_sh("test -e /etc/rebooted").status.success());
     assert_eq!(rebooted.count(), 1);
     assert_eq!((1..=3).filter(|host| run.task(*host, "reboot")["status"] == "held").count(), 2);
+
+    // The controller remembers it, and so do the others in case the controller is another.
+    let dead = (1..=3).find(|host| run.task(*host, "reboot")["status"] == "failed").unwrap();
+    let (dead, flag) = (format!("node{dead}"), format!("--accept-broken 'node{dead}'"));
+    lab.on_each_host(|host| drop(host.sh("rm /usr/local/sbin/reboot")));
+    lab.apply(1).says(&[&flag]);
+    lab.sh("rm -r .fabprov");
+    lab.apply(1).says(&[&flag]);
+    assert_eq!(boots(&lab), [1, 1, 1]);
+    lab.fabprov(&["apply", "--accept-broken", "node9"]).expect_code(2);
+    lab.fabprov(&["apply", "--accept-broken", &dead]).expect_code(1).says(&["1 host not reached"]);
+    assert_eq!(boots(&lab).iter().sum::<usize>(), 5);
+}
+
+#[test]
+fn a_run_that_is_killed_while_its_canary_is_away_still_stops_the_next() {
+    let Some(lab) = Lab::hosts(2) else { return };
+    lab.on_each_host(|host| {
+        host.write(
+            "/usr/local/sbin/reboot",
+            "#!/bin/sh\nkill $(cat /run/sshd.pid); touch /etc/rebooted\n",
+        );
+        host.sh("chmod +x /usr/local/sbin/reboot");
+    });
+    let rebooted = || {
+        lab.all_hosts()
+            .iter()
+            .filter(|host| host.try_sh("test -e /etc/rebooted").status.success())
+            .count()
+    };
+    lab.playbook(REBOOT_ON_CHANGE);
+    let mut controller = lab.command(&["apply"]).stderr(Stdio::null()).spawn().unwrap();
+    while rebooted() == 0 {
+        assert!(controller.try_wait().unwrap().is_none());
+    }
+    controller.kill().and_then(|()| controller.wait()).unwrap();
+    lab.fabprov(&["apply", "--var", "patience=3"]).expect_code(1).says(&["the rollout stopped"]);
+    assert_eq!(rebooted(), 1);
+}
+
+#[test]
+fn the_host_that_a_disruptive_task_broke_is_the_next_run_s_canary_too() {
+    let Some(lab) = Lab::hosts(3) else { return };
+    lab.playbook("[tasks.flash]\ndisruptive = true\ncommand = { run = 'echo >>tries; false', always = true }");
+    let tries = || {
+        Vec::from_iter(lab.all_hosts().iter().map(|host| host.user_sh("touch tries; wc -l <tries")))
+    };
+    lab.apply(1);
+    let canary = tries().iter().position(|tries| tries == "1\n").unwrap();
+    // It is slow to log in to, so the others are at the gate first.
+    lab.host(canary + 1).sh("sed -i '1i sleep 6' /home/cloud/.bashrc");
+    lab.apply(1);
+    lab.host(canary + 1).sh("sed -i 1d /home/cloud/.bashrc");
+    assert_eq!(tries().concat().replace("0\n", ""), "2\n");
 }
 
 #[test]

@@ -100,3 +100,102 @@ fn a_run_that_is_broken_at_any_point_converges_with_one_reboot() {
     let Some(lab) = Lab::hosts(4) else { return };
     lab.break_runs(100, 600);
 }
+
+const REBOOT: &str = "[tasks.reboot]\non_change = 'long'\nreboot = {}";
+
+#[test]
+fn ctrl_c_stops_the_run_when_it_has_also_ended_the_reader_of_stderr() {
+    let Some(lab) = Lab::hosts(1) else { return };
+    lab.playbook(&format!("{PLAYBOOK}{REBOOT}"));
+    let mut controller =
+        lab.command(&["apply"]).stdout(Stdio::piped()).stderr(Stdio::piped()).spawn().unwrap();
+    lab.host(1).wait_until("test -e /root/runs");
+    drop((controller.stdout.take(), controller.stderr.take()));
+    kill(Pid::from_raw(controller.id().cast_signed()), Signal::SIGINT).unwrap();
+    finish(&lab, controller).expect_code(4);
+    assert_eq!(lab.host(1).boots(), 1);
+}
+
+#[test]
+fn ctrl_c_during_a_login_is_no_failure_and_ends_the_proxy() {
+    let Some(lab) = Lab::hosts(1) else { return };
+    lab.playbook(PLAYBOOK);
+    // A proxy that never answers, and ignores the end of its input.
+    lab.write("config", "ProxyCommand sh -c 'sleep 600 & echo $! >proxy; wait'\n");
+    lab.edit_inventory("[ssh]", "[ssh]\nconfig = 'config'\nconnect_timeout = '10m'");
+    let controller = lab.command(&["apply"]).stdout(Stdio::piped()).spawn().unwrap();
+    lab.sh("until [ -s proxy ]; do sleep 0.02; done");
+    kill(Pid::from_raw(controller.id().cast_signed()), Signal::SIGINT).unwrap();
+    Run::from(controller.wait_with_output().unwrap()).expect_code(4).says(&["1 host interrupted"]);
+    lab.sh(
+        "timeout 60 sh -c 'while grep -qs sleep /proc/$(cat proxy)/cmdline; do sleep 0.02; done'",
+    );
+}
+
+#[test]
+fn a_step_that_takes_its_host_down_runs_once() {
+    let Some(lab) = Lab::hosts(1) else { return };
+    lab.playbook("[tasks.a]\nbecome = true\nretries = 3\ncommand = { run = 'reboot; sleep 600', always = true }");
+    lab.apply(1).says(&["the host rebooted during this task"]);
+    assert_eq!(lab.host(1).boots(), 2);
+}
+
+#[test]
+fn a_step_whose_agent_is_killed_is_waited_for_and_not_run_again() {
+    let Some(lab) = Lab::hosts(1) else { return };
+    let host = lab.host(1);
+    lab.playbook(&PLAYBOOK.replace("become = true", "become = true\nretries = 3"));
+    let controller = lab.command(&["apply"]).stdout(Stdio::piped()).spawn().unwrap();
+    host.wait_until("test -e /root/runs");
+    host.sh("kill -KILL $(pgrep -f '^/var/lib/fabprov/agents/')");
+    host.wait_until("pgrep -f '^/var/lib/fabprov/agents/'");
+    finish(&lab, controller).expect_code(1).says(&["the agent died during this task"]);
+    assert_eq!(host.sh("wc -l </root/runs"), "1\n");
+}
+
+#[test]
+fn root_s_step_outlives_the_login_s_agent_and_is_rejoined() {
+    let Some(lab) = Lab::hosts(1) else { return };
+    let controller = start_long_step(&lab);
+    lab.host(1).sh("kill -KILL $(pgrep -f '^/home/cloud/.cache/fabprov/agent')");
+    lab.host(1).wait_until("test $(pgrep -fc '^/var/lib/fabprov/agents/') = 2");
+    finish(&lab, controller).expect_code(0);
+    assert_eq!(lab.host(1).sh("wc -l </root/runs; cat /home/cloud/next"), "1\nfinished");
+}
+
+/// It waits for an answer that never comes, and so uses time but no CPU.
+#[test]
+fn a_frozen_agent_is_given_up_once_and_named_to_the_next_run() {
+    let Some(lab) = Lab::hosts(1) else { return };
+    let freeze = "echo >>runs; echo $PPID >agent; kill -STOP $PPID";
+    lab.playbook(&format!(
+        "[tasks.a]\ntimeout = '5s'\nretries = 3\ncommand = {{ run = '{freeze}', always = true }}"
+    ));
+    lab.apply(1).says(&["the host has stopped answering"]);
+    let agent = lab.host(1).read("/home/cloud/agent");
+    lab.fabprov(&["apply"])
+        .expect_code(1)
+        .says(&[&format!("kill -CONT {}", agent.trim()), "1 host refused"]);
+    assert_eq!(lab.host(1).user_sh("wc -l <runs"), "1\n");
+}
+
+#[test]
+fn one_lock_covers_runs_with_and_without_root() {
+    let Some(lab) = Lab::hosts(1) else { return };
+    lab.playbook("[tasks.build]\ncommand = { run = 'touch began; until [ -e go ]; do sleep 0.05; done', always = true }");
+    let mut first = lab.command(&["apply"]).stdout(Stdio::null()).spawn().unwrap();
+    lab.host(1).wait_until("test -e /home/cloud/began");
+    lab.playbook("[tasks.a]\nbecome = true\nfile.path = '/etc/a'");
+    lab.apply(1).says(&["another run holds this host"]);
+    // Nor does it matter who logs in.
+    lab.host(1).sh("cat /home/cloud/.ssh/authorized_keys >>/root/.ssh/authorized_keys");
+    lab.edit_inventory("user = \"cloud\"", "user = 'root'");
+    lab.apply(1).says(&["another run holds this host"]);
+    lab.host(1).sh("test ! -e /etc/a; touch /home/cloud/go");
+    assert!(first.wait().unwrap().success());
+}
+
+#[path = "cost.rs"]
+mod cost;
+#[path = "debts.rs"]
+mod debts;

@@ -1,0 +1,37 @@
+//! What `plan` and `apply` are told of debts that no task can pay.
+
+use clap::Args;
+
+use crate::config::{Project, suggest};
+use crate::engine::DebtOrders;
+use crate::error::{Error, Result};
+
+#[derive(Args)]
+pub struct DebtOptions {
+    /// Let the task NEW pay what the hosts owe under the name OLD
+    #[arg(long, value_name = "OLD=NEW")]
+    pay_debt: Vec<String>,
+
+    /// Forget what the hosts owe under this name
+    #[arg(long, value_name = "TASK")]
+    drop_debt: Vec<String>,
+}
+
+impl DebtOptions {
+    pub fn orders(&self, project: &Project) -> Result<DebtOrders> {
+        let tasks = || project.graph.order().iter().map(|id| project.graph[*id].name.as_str());
+        let mut orders =
+            DebtOrders { drop: self.drop_debt.iter().cloned().collect(), ..DebtOrders::default() };
+        for order in &self.pay_debt {
+            let (old, new) = order.split_once('=').unwrap_or((order, order));
+            if !tasks().any(|task| task == new) {
+                return Err(Error::new(format!(
+                    "--pay-debt {order}: there is no task named `{new}`"
+                ))
+                .hint(suggest(new, tasks())));
+            }
+            orders.pay.insert(old.into(), new.into());
+        }
+        Ok(orders)
+    }
+}
