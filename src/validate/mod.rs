@@ -11,6 +11,7 @@ mod measurement;
 pub mod nccl;
 pub mod nccl_tests;
 pub mod rdma;
+mod ready;
 mod settings;
 mod speed;
 mod worker;
@@ -203,6 +204,9 @@ pub async fn run(
             "no host or no suite is left",
         ));
     }
+    let mut targets = targets.to_vec();
+    let waits = targets.iter_mut().map(|target| ready::wait(target, settings, events));
+    interrupt::unless_requested(join_all(waits)).await;
     for &suite in Suite::ALL.iter().filter(|suite| suites.contains(suite)) {
         found.suites.push(suite);
         let mut context = Context { suite, targets: Vec::new(), settings, force, events };

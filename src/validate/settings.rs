@@ -21,6 +21,7 @@ pub struct Settings {
 #[derive(Clone, Debug, Default, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub struct SuiteSettings {
+    pub ready_within: ReadyWithin,
     pub gpu: gpu::Settings,
     pub rdma: rdma::Settings,
     pub nccl: nccl::Settings,
@@ -28,6 +29,24 @@ pub struct SuiteSettings {
     pub deepep: deepep::Settings,
     #[serde(rename = "nccl-tests")]
     pub nccl_tests: nccl_tests::Settings,
+}
+
+/// How long after its boot a host may take to bring up its fabric.
+#[derive(Clone, Copy, Debug, Deserialize)]
+#[serde(from = "Time")]
+pub struct ReadyWithin(pub Duration);
+
+impl Default for ReadyWithin {
+    /// What NVIDIA's own monitor allows.
+    fn default() -> Self {
+        Self(Duration::from_secs(300))
+    }
+}
+
+impl From<Time> for ReadyWithin {
+    fn from(time: Time) -> Self {
+        Self(time.0)
+    }
 }
 
 impl Settings {

@@ -46,6 +46,18 @@ impl<'a> Worker<'a> {
         Self { target, id: STARTED.fetch_add(1, Ordering::Relaxed), launch, deadline }
     }
 
+    /// One command, in a process of its own that can be abandoned if the driver hangs.
+    pub async fn once<C: Command>(
+        target: &'a Target,
+        command: C,
+        deadline: Duration,
+    ) -> Outcome<C::Answer> {
+        let worker = Self::new(target, &[], deadline);
+        let outcome = worker.run(command).await;
+        worker.stop().await;
+        outcome
+    }
+
     pub async fn run<C: Command>(&self, command: C) -> Outcome<C::Answer> {
         self.run_for(Duration::ZERO, command).await
     }

@@ -175,3 +175,88 @@ fn in_a_fleet_the_bad_host_is_named_and_the_unfit_are_told_why() {
     assert_eq!(figures(&run)["internode_combine"], [62.0]);
     assert!(last_run_s_log(&lab, "internode-node3").contains("rank 2 of 3"));
 }
+
+/// Turns the checkout into one of V2, with the toolkit and the NCCL wheel that it needs.
+fn move_to_v2(host: &Host, folder: &str, nccl: &str) {
+    host.sh("mkdir -p /usr/local/cuda/bin && cd /usr/local/cuda/bin
+        printf '#!/bin/sh\\necho STAND-IN, release 13.1, V13.1.80\\n' >nvcc && chmod +x nvcc");
+    host.user_sh(&format!(
+        "rm -r DeepEP/tests && install -D DeepEP/v2/test_ep.py DeepEP/tests/{folder}/test_ep.py
+        site=$(python3 -m site --user-site) && mkdir -p $site/nvidia/nccl $site/nccl.dist-info
+        printf 'Name: nvidia-nccl-cu13\\nVersion: {nccl}\\n' >$site/nccl.dist-info/METADATA"
+    ));
+}
+
+#[test]
+fn v2_is_told_from_its_checkout_and_held_to_its_own_floors() {
+    let Some(lab) = lab(2) else { return };
+    lab.on_each_host(|host| move_to_v2(host, "elastic", "2.30.7"));
+    let run = validate(&lab, "", 0);
+    assert_eq!(findings(&run), [""; 0]);
+    assert_eq!(figures(&run)["scale_out"], [85.0; 5]);
+    assert_found(&findings(&validate(&lab, "tests = ['low-latency']", 4)), "unsupported", "V2");
+
+    // 60 GB/s would be a fine figure for V1.
+    suffer(lab.host(2), "slow");
+    assert_found(&findings(&validate(&lab, "", 1)), "deepep-slow node1 to node2", "floor is 72");
+
+    // Its checks fail after all its figures, and a login must not turn them off.
+    suffer(lab.host(2), "wrong");
+    lab.host(2).user_sh("sed -i '1i export PYTHONOPTIMIZE=1' .bashrc");
+    let found = findings(&validate(&lab, "tests = ['intranode']", 1));
+    assert_found(&found, "wrong-data node2", "Diff");
+
+    suffer(lab.host(2), "");
+    move_to_v2(lab.host(1), "ep", "2.32.3");
+    move_to_v2(lab.host(2), "ep", "2.30.7");
+    let run = validate(&lab, "tests = ['intranode']", 1);
+    assert_found(&findings(&run), "deepep-nccl-version node2", "V2.5 needs 2.32.3");
+    assert_eq!(figures(&run)["scale_up"], [310.0; 5]);
+}
+
+#[test]
+fn one_gpu_proves_the_build_and_says_that_no_link_was_tested() {
+    let Some(lab) = lab(1) else { return };
+    let host = lab.host(1);
+    host.sh("rm -r /sys/bus/pci/devices/0002:00:0[2-8].0");
+    // Its adapters are links, so it can't pass while they are untested.
+    let found = findings(&validate(&lab, "", 4));
+    assert_found(&found, "deepep-one-gpu node1", "the build works");
+    assert_found(&found, "unsupported node1", "internode");
+
+    host.sh("rm -r /sys/bus/pci/devices/0002:00:1?.0 /sys/class/infiniband");
+    for is_v2 in [false, true] {
+        if is_v2 {
+            move_to_v2(host, "ep", "2.32.3");
+        }
+        suffer(host, "");
+        let found = findings(&validate(&lab, "", 0));
+        assert_found(&found, "deepep-one-gpu node1", "no link was tested");
+        assert_eq!(found.len(), 1, "{found:#?}");
+
+        suffer(host, "wrong");
+        let found = findings(&validate(&lab, "", 1));
+        assert_found(&found, "wrong-data node1", "");
+        assert!(!found.concat().contains("the build works"), "{found:#?}");
+    }
+}
+
+#[test]
+fn a_host_that_has_just_booted_is_waited_for_and_no_other() {
+    let Some(lab) = lab(1) else { return };
+    let (host, state) = (lab.host(1), "/sys/class/infiniband/mlx5_3/ports/1/state");
+    host.write(state, "2: INIT\n");
+    let settings = |within| format!("tests = ['low-latency']\n[suites]\nready_within = '{within}'");
+    let run = validate(&lab, &settings("1ms"), 1);
+    assert_found(&findings(&run), "rdma-port-down node1 mlx5_3", "Init");
+
+    // A pipe stands for the port: it is INIT for its first three readers, and then a plain file.
+    host.sh(&format!(
+        "rm {state} && mkfifo -m 644 {state}
+        (for next in 'mkfifo -m 644' 'mkfifo -m 644' 'cp /sys/class/infiniband/mlx5_1/ports/1/state'; do
+            exec 3>{state}; rm {state}; $next {state}; echo '2: INIT' >&3; exec 3>&-
+        done) </dev/null >/dev/null 2>&1 &"
+    ));
+    let run = validate(&lab, &settings("7days"), 0);
+    assert_eq!(figures(&run)["low_latency_ibgda"], [46.0]);
+}

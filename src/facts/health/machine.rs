@@ -65,20 +65,15 @@ impl Machine {
             let devices = devices.chain(ports.iter().filter_map(|port| port.pci.as_deref()));
             let (stack, exists) = (Stack::read(root), |path: &str| root.join(path).exists());
             let nvswitches = pci::count_nvswitches(root);
-            let uptime = sysfs::text(root.join("proc/uptime"));
             Self {
                 is_virtual: is_virtual(root),
-                is_container: [".dockerenv", "run/.containerenv", "run/secrets/kubernetes.io"]
-                    .into_iter()
-                    .any(exists),
-                uptime_seconds: uptime
-                    .and_then(|text| text.split(' ').next()?.parse().ok())
-                    .unwrap_or(0.0),
+                is_container: is_container(root),
+                uptime_seconds: uptime(root).unwrap_or_default().as_secs_f64(),
                 configured: modprobe_config(root).effective("nvidia"),
                 peermem_loaded: PEER_MEMORY.into_iter().any(exists),
                 gdrdrv_has_node: exists("dev/gdrdrv"),
                 gdrdrv_source: exists("var/lib/dkms/gdrdrv"),
-                fabric_manager_runs: !gpus.is_empty() && runs(root, "nv-fabricmanage"),
+                fabric_manager_runs: !gpus.is_empty() && fabric_manager_runs(root),
                 nvswitches,
                 infiniband_controllers: pci::infiniband_controllers(root),
                 pci: pci::read(root, devices),
@@ -91,6 +86,16 @@ impl Machine {
             }
         })
     }
+}
+
+pub(super) fn uptime(root: &Path) -> Option<Duration> {
+    let seconds = sysfs::text(root.join("proc/uptime"))?.split(' ').next()?.parse().ok()?;
+    Duration::try_from_secs_f64(seconds).ok()
+}
+
+pub(super) fn is_container(root: &Path) -> bool {
+    let marks = [".dockerenv", "run/.containerenv", "run/secrets/kubernetes.io"];
+    marks.into_iter().any(|mark| root.join(mark).exists())
 }
 
 fn is_virtual(root: &Path) -> bool {
@@ -116,8 +121,9 @@ fn modprobe_config(root: &Path) -> Config {
     }))
 }
 
-/// `name` as the kernel's 15 characters have it.
-fn runs(root: &Path, name: &str) -> bool {
+pub(super) fn fabric_manager_runs(root: &Path) -> bool {
+    // The kernel keeps 15 characters of a name.
+    let name = "nv-fabricmanage";
     let processes = files::list(root.join("proc")).into_iter();
     processes
         .filter(|process| files::name_of(process).parse::<u32>().is_ok())

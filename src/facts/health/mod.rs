@@ -9,6 +9,7 @@ mod machine;
 mod pci;
 pub mod reach;
 mod software;
+mod startup;
 
 use std::collections::BTreeMap;
 use std::path::Path;
@@ -21,7 +22,10 @@ pub use login::{Login, TopologyFile};
 pub use machine::Machine;
 pub use pci::{PciDevice, PcieLink};
 use serde::{Deserialize, Serialize};
-pub use software::{Checkout, Installed, Locations, Nvshmem, Software, TestScript};
+pub use software::{
+    Checkout, Generation, Installed, Locations, Nccl, Nvshmem, Software, TestScript,
+};
+pub use startup::Startup;
 
 /// A value, or the reason why it could not be read.
 pub type Reading<T> = Result<T, String>;
@@ -55,6 +59,8 @@ queries! {
     /// Root sees more. The ports' error counters are watched for this long.
     Machine(Duration) -> Machine,
     Login(Locations) -> Login,
+    /// A host that has been up for longer than this is not looked at.
+    Startup(Duration) -> Startup,
     Traffic(()) -> Traffic,
     Listen(u16) -> reach::Listening,
     Knock(reach::Knock) -> reach::Knocked,
@@ -73,6 +79,7 @@ pub fn read(query: &Query) -> Readings {
             let env = std::env::vars_os().map(|(name, value)| (text(name), text(value))).collect();
             Readings::Login(Login::read(root, &crate::system::home(), &env, locations).into())
         }
+        Query::Startup(within) => Readings::Startup(Startup::read(root, *within).into()),
         Query::Traffic(()) => Readings::Traffic(links::traffic(root).into()),
         Query::Listen(port) => Readings::Listen(reach::listen(*port).into()),
         Query::Knock(knock) => Readings::Knock(knock.run().into()),

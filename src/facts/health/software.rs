@@ -1,4 +1,5 @@
-//! The CUDA toolkit, torch, NVSHMEM and DeepEP of a login. Nothing is imported: that takes seconds.
+//! The CUDA toolkit, torch, NCCL, NVSHMEM and DeepEP of a login. Nothing is imported: that takes
+//! seconds.
 
 use std::collections::BTreeMap;
 use std::fs::File;
@@ -36,6 +37,8 @@ pub struct Software {
     pub checkout: Option<Checkout>,
     /// `NVSHMEM_DIR`, if the login sets it.
     pub nvshmem_dir: Option<Nvshmem>,
+    /// `EP_NCCL_ROOT_DIR` or `NCCL_DIR`, if the login sets one. DeepEP V2 prefers it to the wheel.
+    pub nccl_dir: Option<Nccl>,
     pub library_path: Option<String>,
     pub has_apt_lists: Option<bool>,
     /// The script that puts HPC-X's mpirun on the path.
@@ -51,7 +54,48 @@ pub struct Installed {
     /// The CUDA release that torch was built for.
     pub torch_cuda: Option<String>,
     pub nvshmem_wheel: Option<Nvshmem>,
+    pub nccl_wheel: Option<Nccl>,
     pub deepep: Option<String>,
+}
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct Nccl {
+    pub folder: PathBuf,
+    pub version: Option<String>,
+}
+
+/// Which DeepEP a checkout holds. Its version does not tell, but the place of its test does.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Generation {
+    /// On NVSHMEM, with three tests.
+    #[default]
+    V1,
+    /// V2.0 and V2.1, on NCCL.
+    V2_1,
+    V2_5,
+}
+
+impl Generation {
+    /// V2's one test, under `tests/`.
+    pub fn v2_test(self) -> Option<&'static str> {
+        match self {
+            Self::V1 => None,
+            Self::V2_1 => Some("elastic/test_ep.py"),
+            Self::V2_5 => Some("ep/test_ep.py"),
+        }
+    }
+
+    pub fn is_v2(self) -> bool {
+        self != Self::V1
+    }
+
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::V1 => "V1",
+            Self::V2_1 => "V2.1",
+            Self::V2_5 => "V2.5",
+        }
+    }
 }
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
@@ -65,6 +109,7 @@ pub struct Nvshmem {
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Checkout {
     pub folder: PathBuf,
+    pub generation: Generation,
     /// Those of V1's three tests that are in `tests/`, by file name.
     pub tests: BTreeMap<String, TestScript>,
     /// Whether it indexes queue pairs as NVSHMEM does from 3.5.19. `None` if it uses no NVSHMEM.
@@ -129,7 +174,11 @@ impl Software {
         let lists = root.join("var/lib/apt/lists");
         let is_index = |file: &PathBuf| files::name_of(file).contains("_Packages");
         let nvshmem_dir = env.get("NVSHMEM_DIR").filter(|folder| !folder.is_empty());
+        let nccl_dir = ["EP_NCCL_ROOT_DIR", "NCCL_DIR"]
+            .into_iter()
+            .find_map(|name| env.get(name).filter(|folder| !folder.is_empty()));
         Self {
+            nccl_dir: nccl_dir.map(|folder| Nccl::read(under(root, folder))),
             toolkit,
             toolkit_folder,
             python: probed.map(|probed| probed.map(|(found, python)| installed(&python, &found))),
@@ -144,6 +193,11 @@ impl Software {
 
     pub fn installed(&self) -> Option<&Installed> {
         self.python.as_ref()?.as_ref().ok()
+    }
+
+    /// The one that DeepEP V2 takes.
+    pub fn nccl(&self) -> Option<&Nccl> {
+        self.nccl_dir.as_ref().or_else(|| self.installed()?.nccl_wheel.as_ref())
     }
 
     /// The one that a build would take.
@@ -163,7 +217,15 @@ fn installed(python: &Interpreter, found: &Distributions) -> Installed {
         let mut folders = python.path.iter().map(|site| site.join("nvidia/nvshmem"));
         Some(Nvshmem::read(folders.find(|folder| folder.is_dir())?, Some(wheel.version.clone())))
     });
+    // The wheels for CUDA 12 and 13 share a folder, so only the header tells which came last.
+    let wheel = found.iter().find(|(name, _)| name.starts_with("nvidia-nccl"));
+    let nccl_wheel = wheel.and_then(|(_, wheel)| {
+        let mut folders = python.path.iter().map(|site| site.join("nvidia/nccl"));
+        let nccl = Nccl::read(folders.find(|folder| folder.is_dir())?);
+        Some(Nccl { version: nccl.version.or_else(|| Some(wheel.version.clone())), ..nccl })
+    });
     Installed {
+        nccl_wheel,
         executable: python.executable.clone(),
         has_pip: found.contains_key("pip"),
         torch: version("torch"),
@@ -173,15 +235,27 @@ fn installed(python: &Interpreter, found: &Distributions) -> Installed {
     }
 }
 
+fn version_in_header(header: &Path, macro_name: fn(&str) -> String) -> Option<String> {
+    let header = read_value(header)?;
+    let parts = ["MAJOR", "MINOR", "PATCH"].map(|part| {
+        let (_, rest) = header.split_once(&format!("{} ", macro_name(part)))?;
+        rest.split_whitespace().next()
+    });
+    Some(parts.into_iter().collect::<Option<Vec<_>>>()?.join("."))
+}
+
+impl Nccl {
+    fn read(folder: PathBuf) -> Self {
+        let header = folder.join("include/nccl.h");
+        Self { version: version_in_header(&header, |part| format!("define NCCL_{part}")), folder }
+    }
+}
+
 impl Nvshmem {
     fn read(folder: PathBuf, version: Option<String>) -> Self {
         let in_header = || {
-            let header = read_value(folder.join("include/non_abi/nvshmem_version.h"))?;
-            let parts = ["MAJOR", "MINOR", "PATCH"].map(|part| {
-                let (_, rest) = header.split_once(&format!("NVSHMEM_VENDOR_{part}_VERSION "))?;
-                rest.split_whitespace().next()
-            });
-            Some(parts.into_iter().collect::<Option<Vec<_>>>()?.join("."))
+            let header = folder.join("include/non_abi/nvshmem_version.h");
+            version_in_header(&header, |part| format!("NVSHMEM_VENDOR_{part}_VERSION"))
         };
         let libraries = files::list(folder.join("lib")).into_iter().filter(|file| file.exists());
         let mut libraries: Vec<_> = libraries.map(|file| files::name_of(&file)).collect();
@@ -213,7 +287,11 @@ impl Checkout {
             let name = files::name_of(file);
             name.starts_with("deep_ep_cpp") && name.ends_with(".so")
         });
+        let generation = [Generation::V2_5, Generation::V2_1].into_iter().find(|generation| {
+            generation.v2_test().is_some_and(|test| folder.join("tests").join(test).is_file())
+        });
         Some(Self {
+            generation: generation.unwrap_or_default(),
             tests: tests.into_iter().filter_map(test).collect(),
             knows_new_queue_layout: queue_code.map(|code| interleaves_queues(&code)),
             node_counts: read_value(folder.join("csrc/kernels/launch.cuh"))

@@ -4,7 +4,7 @@ codes! {
     "deepep"
 
     DEEPEP_MISSING "deepep-missing" NotRun
-        "DeepEP V1 is not set up for this login"
+        "DeepEP is not set up for this login"
         "apply the `deepep` playbook, or set `python` and `path` under [suites.deepep]"
     DEEPEP_NO_PEER "deepep-no-peer" NotRun
         "the internode test needs a second host that can run it, with the same DeepEP"
@@ -27,6 +27,9 @@ codes! {
     DEEPEP_NO_TRAFFIC "deepep-no-traffic" NotRun
         "the data did not leave through the adapters, so the figures are of another path"
         "run it with NVSHMEM_DEBUG=INFO in `env` under [suites.deepep], to see which transport it took"
+    DEEPEP_ONE_GPU "deepep-one-gpu" Warning
+        "with one GPU the test runs as one process, which sends only to itself"
+        "run the suite on hosts with several GPUs to test NVLink and RDMA"
     DEEPEP_NO_COUNTERS "deepep-no-counters" Warning
         "the adapters do not count what they send, so only the speed can show a shared one"
         "compare the figure with the profile's target"

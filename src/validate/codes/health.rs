@@ -75,6 +75,12 @@ codes! {
     NVSHMEM_VERSION "nvshmem-version" Failure
         "this pair builds and starts, then times out in its first dispatch between nodes"
         "use NVSHMEM 3.4.5, or the DeepEP commit that the `deepep` playbook pins"
+    DEEPEP_NCCL_VERSION "deepep-nccl-version" Failure
+        "torch brings an older NCCL, and each pip install that resolves torch puts it back"
+        "apply the `deepep` playbook, or install the newer NCCL wheel with --no-deps and build DeepEP again"
+    DEEPEP_TOOLKIT "deepep-toolkit" Failure
+        "DeepEP V2 compiles its kernels when it runs, with the login's nvcc"
+        "install that CUDA toolkit, and set CUDA_HOME"
     IMEX_INCOMPLETE "imex-incomplete" Failure
         "GPUs of different hosts cannot share memory, so NCCL fails or leaves NVLink"
         "list every peer in /etc/nvidia-imex/nodes_config.cfg, and restart nvidia-imex when idle"

@@ -8,7 +8,8 @@ use crate::{
     protocol::Ending,
     validate::{
         Code, Finding, Severity, Subject, Validation, figure,
-        logs::{Reader, Standard},
+        logs::{Kind, Reader, Standard},
+        metric::Metric,
     },
 };
 
@@ -29,16 +30,17 @@ pub struct Member<'a> {
 }
 
 pub fn judge(test: Test, team: &[Member], outcome: &Outcome, standard: &Standard) -> Validation {
-    let read = |logs: &mut dyn Iterator<Item = &String>| {
+    let read = |logs: &mut dyn Iterator<Item = &String>, standard: &Standard| {
         let mut reader = Reader::default();
         logs.for_each(|log| reader.line(log));
         reader.judge(standard)
     };
-    let mut found = read(&mut outcome.logs.iter().chain([&outcome.launcher_log]));
+    let mut found = read(&mut outcome.logs.iter().chain([&outcome.launcher_log]), standard);
     // Merged, the logs do not show that one node printed nothing at all.
     if team.len() > 1 && !found.findings.iter().any(|it| it.code == Code::LOG_CUT_SHORT) {
         for (member, log) in team.iter().zip(&outcome.logs) {
-            let own = read(&mut [log].into_iter()).findings.into_iter();
+            let of_one_node = Standard { ranks: None, ..standard.clone() };
+            let own = read(&mut [log].into_iter(), &of_one_node).findings.into_iter();
             let gaps =
                 own.filter(|it| [Code::LOG_CUT_SHORT, Code::LOG_UNCHECKED].contains(&it.code));
             found
@@ -47,14 +49,43 @@ pub fn judge(test: Test, team: &[Member], outcome: &Outcome, standard: &Standard
         }
     }
     let finished = outcome.endings.iter().all(|ending| *ending == Ok(Ending::Exited(0)));
+    if test == Test::OneGpu {
+        judge_one_gpu(finished, standard, &mut found);
+    }
     if finished {
-        judge_traffic(test, team, &mut found);
+        // V2 sends nothing through the adapters between nodes of one NVLink domain.
+        let is_v2 = standard.expect == Some(Kind::DeepepV2);
+        if !is_v2 || found.measurements.iter().any(|it| it.metric == Metric::ScaleOut) {
+            judge_traffic(test, team, &mut found);
+        }
+        for finding in found.findings.iter_mut().filter(|_| is_v2) {
+            if [Code::DEEPEP_SINGLE_NIC, Code::DEEPEP_RAILS_IDLE].contains(&finding.code) {
+                finding.fix =
+                    "name every GPU's adapter in NCCL_IB_HCA, and check NCCL_TOPO_FILE".into();
+            }
+        }
     } else {
         judge_ending(test, team, outcome, standard, &mut found.findings);
         // They must not become a baseline.
         found.measurements.clear();
     }
     found
+}
+
+/// One process needs no IBGDA, and its speed is that of the GPU's own memory.
+fn judge_one_gpu(finished: bool, standard: &Standard, found: &mut Validation) {
+    let of_links = [Code::LOG_ONE_RANK, Code::LOG_NO_FLOOR, Code::IBGDA_FAILED, Code::DEEPEP_SLOW];
+    found.findings.retain(|finding| !of_links.contains(&finding.code));
+    let speed = found.measurements.drain(..).map(|it| it.stat.median).reduce(f64::min);
+    let is_clean = found.findings.iter().all(|finding| finding.severity == Severity::Warning);
+    if let Some(speed) = speed.filter(|_| finished && is_clean) {
+        let evidence = format!(
+            "the build works: its kernels ran on one GPU at {} GB/s and passed their checks; \
+             no link was tested",
+            figure(speed)
+        );
+        found.add(Finding::new(Code::DEEPEP_ONE_GPU, standard.subject.clone(), evidence));
+    }
 }
 
 fn judge_ending(

@@ -1,4 +1,4 @@
-//! The `deepep` suite: DeepEP V1's own tests, on each host and then between hosts.
+//! The `deepep` suite: DeepEP's own tests, on each host and then between hosts.
 
 mod diagnose;
 mod judge;
@@ -13,7 +13,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use futures_util::future::{OptionFuture, join_all};
 use judge::Member;
-use node::{FULL_NODE, Node, QUERY_DEADLINE};
+use node::{Node, QUERY_DEADLINE};
 use pairs::Pairing;
 pub use settings::Settings;
 use test::Test;
@@ -47,9 +47,9 @@ pub(super) async fn run(context: &Context<'_>, found: &mut Validation) {
         }
     }
     // Two commits need not speak one protocol.
-    let mut by_version = BTreeMap::<&str, Vec<&Node>>::new();
+    let mut by_version = BTreeMap::<_, Vec<&Node>>::new();
     for node in suite.fit_for(Test::Internode, &nodes) {
-        by_version.entry(&node.version).or_default().push(node);
+        by_version.entry((&node.version, node.gpus())).or_default().push(node);
     }
     for alike in by_version.values() {
         suite.internode(alike, by_version.len() > 1).await;
@@ -78,10 +78,7 @@ impl Suite<'_, '_> {
     /// Those that can run it. Each of the others is told why not.
     fn fit_for<'n, 't>(&mut self, test: Test, nodes: &'n [Node<'t>]) -> Vec<&'n Node<'t>> {
         let mut fit = Vec::new();
-        if !self.settings().tests.contains(&test.choice()) {
-            return fit;
-        }
-        for node in nodes {
+        for node in nodes.iter().filter(|node| node.is_due(test, self.context)) {
             let mut obstacles = node.obstacles(test, self.context);
             if test == Test::Internode {
                 obstacles.extend(node.lacks_launcher(self.settings()));
@@ -99,7 +96,11 @@ impl Suite<'_, '_> {
     async fn internode(&mut self, nodes: &[&Node<'_>], versions_differ: bool) {
         if let [alone] = nodes {
             let evidence = match versions_differ {
-                true => format!("no other host has its DeepEP, {}", alone.version),
+                true => format!(
+                    "no other host has its DeepEP, {}, and {} GPUs",
+                    alone.version,
+                    alone.gpus()
+                ),
                 false => "no other host is fit for it".to_owned(),
             };
             return self.found.add(Finding::new(Code::DEEPEP_NO_PEER, alone.subject(), evidence));
@@ -145,7 +146,7 @@ fn unfit_team(team: &[&Node]) -> Option<Finding> {
     let (checkout, count) = (&team.first()?.checkout, team.len());
     let mut counts = checkout.node_counts.clone()?;
     // The default 256 experts must then divide among the ranks.
-    if !checkout.tests.get(Test::Internode.script())?.takes_experts {
+    if !checkout.tests.get(Test::Internode.script(checkout.generation))?.takes_experts {
         counts.retain(|count| count.is_power_of_two());
     }
     (!counts.contains(&count)).then(|| {
@@ -180,11 +181,12 @@ async fn run_test(context: &Context<'_>, test: Test, team: &[&Node<'_>]) -> Vali
         rails: &node.rails,
         traffic: readings.next(),
     });
-    // A profile's floors are for full nodes.
-    let profile =
-        team.first().filter(|node| node.gpus() == FULL_NODE).and_then(|node| node.profile);
+    let profile = team.first().and_then(|node| node.floors_profile());
+    let generation = team.first().map(|node| node.generation()).unwrap_or_default();
     let standard = Standard {
-        expect: Some(test.kind()),
+        expect: Some(test.kind(generation)),
+        exit_is_judged: true,
+        ranks: Some(team.iter().map(|node| node.gpus()).sum()),
         path: test.path(),
         ..Standard::new(subject, profile, &settings.floors)
     };

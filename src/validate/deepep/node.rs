@@ -15,19 +15,25 @@ use crate::{
     facts::{
         Facts,
         gpus::Gpu,
-        health::{Checkout, Login, Query},
+        health::{Checkout, Generation, Login, Query, TestScript},
         rails::Source,
     },
     profiles::Profile,
     validate::{
         Code, Context, Finding, Subject, Target,
-        health::{checks::deepep::between_nodes, probe},
-        rdma::fabric::{self, Fabric, port_names},
+        health::{
+            checks::deepep::{between_nodes, v2_faults},
+            probe,
+        },
+        logs::Workload,
+        rdma::fabric::{self, Fabric, named, port_names},
     },
 };
 
 pub const FULL_NODE: usize = 8;
 const DEFAULT_EXPERTS: usize = 256;
+/// What each of eight ranks gets of the default. One rank can't hold them all.
+const ONE_GPU_EXPERTS: usize = DEFAULT_EXPERTS / FULL_NODE;
 pub const QUERY_DEADLINE: Duration = Duration::from_secs(60);
 
 pub struct Node<'a> {
@@ -92,53 +98,101 @@ impl<'a> Node<'a> {
         self.target.facts.gpus.len()
     }
 
+    pub fn generation(&self) -> Generation {
+        self.checkout.generation
+    }
+
+    /// A profile's floors are for full nodes.
+    pub fn floors_profile(&self) -> Option<&'a Profile> {
+        self.profile.filter(|profile| match self.generation() {
+            Generation::V1 => self.gpus() == FULL_NODE,
+            _ => self.gpus() == profile.gpus_of_full_node(),
+        })
+    }
+
+    /// Soft-RoCE is no adapter.
+    fn has_adapters(&self) -> bool {
+        named(&self.target.facts, &self.rails).iter().any(|port| port.pci.is_some())
+    }
+
+    /// Whether `test` is chosen, and this host and its DeepEP have what it is a test of.
+    pub fn is_due(&self, test: Test, context: &Context) -> bool {
+        let (chosen, generation) = (&context.settings.suites.deepep.tests, self.generation());
+        let is_chosen = |test: Test| chosen.contains(&test.choice(generation));
+        if !is_chosen(test) {
+            return false;
+        }
+        // A host that has lost its other GPUs is no one-GPU machine.
+        let most_gpus = context.targets.iter().map(|target| target.facts.gpus.len()).max();
+        let expected = self.profile.and_then(|profile| profile.gpus).or(most_gpus);
+        let is_small = expected == Some(1) && self.gpus() == 1 && is_chosen(Test::OneGpu);
+        match test {
+            Test::OneGpu => self.gpus() == 1,
+            // Chosen alone it is refused, as nothing would run.
+            Test::LowLatencyNvlink if generation.is_v2() => chosen.len() == 1,
+            Test::LowLatencyIbgda if generation.is_v2() => false,
+            _ if is_small => test.uses_adapters() && self.has_adapters(),
+            _ => true,
+        }
+    }
+
     /// What is known beforehand to keep `test` from running here.
     pub fn obstacles(&self, test: Test, context: &Context) -> Vec<Finding> {
         let finding = |code, why: &str| {
             Finding::new(code, self.subject(), format!("DeepEP {}: {why}", test.name()))
         };
-        let unsupported = |why: &str| {
-            let fix = "leave that test out of `tests` under [suites.deepep]";
-            vec![finding(Code::UNSUPPORTED, why).fix(fix)]
-        };
-        let Some(script) = self.checkout.tests.get(test.script()) else {
-            let why = format!("{} has no tests/{}", self.checkout.folder.display(), test.script());
-            let cause = "DeepEP V2 has moved or dropped the three tests";
+        let (software, name) = (&self.login.software, test.script(self.generation()));
+        let script = self.checkout.tests.get(name);
+        if script.is_none() && !self.generation().is_v2() {
+            let why = format!("{} has no tests/{name}", self.checkout.folder.display());
+            let cause = "the checkout has neither V1's tests nor V2's";
             return vec![finding(Code::DEEPEP_MISSING, &why).cause(cause)];
-        };
-        let gpus = self.gpus();
-        let may_be_smaller = test != Test::Internode && script.takes_experts;
-        if gpus != FULL_NODE && !(may_be_smaller && [2, 4].contains(&gpus)) {
-            let needed = if may_be_smaller { "2, 4 or 8" } else { "8" };
-            return unsupported(&format!("it needs {needed} GPUs, and the host has {gpus}"));
         }
-        if test == Test::Intranode {
-            return Vec::new();
+        if let Some(why) = self.unsupported(test, script) {
+            let fix = "leave that test out of `tests` under [suites.deepep]";
+            return vec![finding(Code::UNSUPPORTED, &why).fix(fix)];
         }
-        if self.target.facts.gpus.iter().any(Gpu::is_before_hopper) {
-            return unsupported("it needs Hopper GPUs or later");
+        let mut faults = v2_faults(self.name(), software);
+        if !self.generation().is_v2() && test != Test::Intranode {
+            faults.extend(between_nodes(self.name(), software));
+            faults.retain(|fault| test.uses_adapters() || fault.code == Code::DEEPEP_NO_NVSHMEM);
         }
-        if test != Test::Internode && !script.can_disable_nvlink {
-            let why = "this commit has no --disable-nvlink, so the path can't be chosen or known";
-            return unsupported(why);
-        }
-        let mut faults = Vec::from_iter(between_nodes(self.name(), &self.login.software));
         if test.uses_adapters() {
-            let is_adapter = |name: &String| {
-                let mut ports = self.target.facts.ports.iter();
-                ports.any(|port| port.is_named(name) && port.pci.is_some())
-            };
-            if !self.rails.iter().any(is_adapter) {
-                return unsupported("it needs RDMA adapters, and the host has none");
-            }
             faults.extend(self.port_faults(&self.target.facts, context));
-        } else {
-            faults.retain(|fault| fault.code == Code::DEEPEP_NO_NVSHMEM);
         }
         if let Some(fault) = faults.first() {
             faults.push(finding(Code::DEEPEP_SKIPPED, &format!("because of {}", fault.code.id())));
         }
         faults
+    }
+
+    /// `script` is `None` for V2.
+    fn unsupported(&self, test: Test, script: Option<&TestScript>) -> Option<String> {
+        let (gpus, is_v2) = (self.gpus(), self.generation().is_v2());
+        if is_v2 && test.path().is_some() {
+            return Some("V2 has one set of kernels, and no low-latency test".into());
+        }
+        let takes_experts = script.is_none_or(|script| script.takes_experts);
+        let (counts, needed): (&[usize], _) = match test {
+            Test::OneGpu if takes_experts => (&[1], "1"),
+            Test::Internode if !is_v2 => (&[FULL_NODE], "8"),
+            _ if takes_experts => (&[2, 4, FULL_NODE], "2, 4 or 8"),
+            _ => (&[FULL_NODE], "8"),
+        };
+        if !counts.contains(&gpus) {
+            return Some(format!("it needs {needed} GPUs, and the host has {gpus}"));
+        }
+        let needs_hopper = is_v2 || test != Test::Intranode;
+        if needs_hopper && self.target.facts.gpus.iter().any(Gpu::is_before_hopper) {
+            return Some("it needs Hopper GPUs or later".into());
+        }
+        if test.path().is_some() && script.is_some_and(|script| !script.can_disable_nvlink) {
+            return Some(
+                "this commit has no --disable-nvlink, so the path can't be chosen or known".into(),
+            );
+        }
+        (test.uses_adapters() && !self.has_adapters())
+            .then(|| "it needs RDMA adapters, and the host has none".into())
     }
 
     /// The rails that are down or missing, by `facts`. A test would wait for them for ever.
@@ -169,7 +223,7 @@ impl<'a> Node<'a> {
         settings: &Settings,
     ) -> Invocation {
         let text = |path: &Path| path.display().to_string();
-        let script = self.checkout.folder.join("tests").join(test.script());
+        let script = self.checkout.folder.join("tests").join(test.script(self.generation()));
         let mut argv = vec![text(&self.python), text(&script)];
         if test == Test::LowLatencyIbgda {
             argv.push("--disable-nvlink".into());
@@ -177,7 +231,10 @@ impl<'a> Node<'a> {
         if self.gpus() != FULL_NODE {
             argv.push(format!("--num-processes={}", self.gpus()));
         }
-        let experts = DEFAULT_EXPERTS.next_multiple_of(team.len() * self.gpus());
+        let experts = match test {
+            Test::OneGpu => ONE_GPU_EXPERTS,
+            _ => DEFAULT_EXPERTS.next_multiple_of(team.len() * self.gpus()),
+        };
         if experts != DEFAULT_EXPERTS {
             argv.push(format!("--num-experts={experts}"));
         }
@@ -187,6 +244,9 @@ impl<'a> Node<'a> {
             _ => "127.0.0.1",
         };
         let mut env = self.defaults();
+        if self.generation().is_v2() {
+            self.set_up_v2(test, &mut argv, &mut env);
+        }
         env.extend(settings.env.clone());
         // Also on one node: a value left in the login would make it wait for a peer.
         for (name, value) in [
@@ -198,10 +258,36 @@ impl<'a> Node<'a> {
             ("WORLD_SIZE", team.len().to_string()),
             ("RANK", rank.to_string()),
             ("PYTHONUNBUFFERED", "1".into()),
+            // Its checks are `assert` statements, which this would turn off.
+            ("PYTHONOPTIMIZE", String::new()),
         ] {
             env.insert(name.into(), value);
         }
         Invocation { argv, env, folder: self.checkout.folder.clone() }
+    }
+
+    fn set_up_v2(&self, test: Test, argv: &mut Vec<String>, env: &mut BTreeMap<String, String>) {
+        // Nodes of one NVLink domain count as one. Given a number of SMs, the test does not ask
+        // `ibstat` about mlx5_0, which may be absent or not of the fabric.
+        let shares_nvlink = self.profile.is_some_and(|it| it.nvlink_domain_gpus.is_some());
+        let Workload { tokens, hidden, top_k, sms } =
+            Workload::published(test == Test::Internode && !shares_nvlink);
+        argv.extend([
+            "--test-first-only".into(),
+            format!("--num-tokens={tokens}"),
+            format!("--hidden={hidden}"),
+            format!("--num-topk={top_k}"),
+            format!("--num-sms={sms}"),
+        ]);
+        if test == Test::OneGpu || !self.has_adapters() {
+            env.insert("EP_DISABLE_GIN".into(), "1".into());
+            argv.push("--allow-hybrid-mode=0".into());
+        } else if let Some(port) = named(&self.target.facts, &self.rails).first() {
+            env.insert("EP_NIC_NAME".into(), port.device.clone());
+        }
+        if let Some(toolkit) = &self.login.software.toolkit_folder {
+            env.insert("CUDA_HOME".into(), toolkit.display().to_string());
+        }
     }
 
     /// What the login would give, spelled out: it may be older than the last `apply`, and under
@@ -209,8 +295,13 @@ impl<'a> Node<'a> {
     fn defaults(&self) -> BTreeMap<String, String> {
         let (facts, software) = (&self.target.facts, &self.login.software);
         let mut env = self.login.variables.clone();
-        let nvshmem = software.nvshmem().map(|it| it.folder.join("lib").display().to_string());
-        let folders = nvshmem.iter().chain(&software.library_path).flat_map(|path| path.split(':'));
+        // V2 refuses to start if torch has loaded another NCCL than its own, such as HPC-X's.
+        let own = match self.generation() {
+            Generation::V1 => software.nvshmem().map(|nvshmem| &nvshmem.folder),
+            _ => software.nccl().map(|nccl| &nccl.folder),
+        };
+        let own = own.map(|folder| folder.join("lib").display().to_string());
+        let folders = own.iter().chain(&software.library_path).flat_map(|path| path.split(':'));
         // An empty entry would mean the current folder.
         let folders: Vec<_> = folders.filter(|folder| !folder.is_empty()).collect();
         if !folders.is_empty() {

@@ -1,10 +1,15 @@
-//! The four runs that the suite makes of DeepEP's three scripts.
+//! The runs that the suite makes of DeepEP's scripts. V1 has three scripts, and V2 one for all.
 
 use super::settings::Choice;
-use crate::validate::logs::{Kind, LowLatencyPath};
+use crate::{
+    facts::health::Generation,
+    validate::logs::{Kind, LowLatencyPath},
+};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Test {
+    /// One process on a host's only GPU. It proves the build, and crosses no link.
+    OneGpu,
     Intranode,
     /// As shipped. On one node its kernels use NVLink, so it says nothing about IBGDA.
     LowLatencyNvlink,
@@ -13,12 +18,13 @@ pub enum Test {
 }
 
 impl Test {
-    pub const ON_ONE_HOST: [Self; 3] =
-        [Self::Intranode, Self::LowLatencyNvlink, Self::LowLatencyIbgda];
+    pub const ON_ONE_HOST: [Self; 4] =
+        [Self::OneGpu, Self::Intranode, Self::LowLatencyNvlink, Self::LowLatencyIbgda];
 
     /// Fit for a file name.
     pub fn name(self) -> &'static str {
         match self {
+            Self::OneGpu => "one-gpu",
             Self::Intranode => "intranode",
             Self::LowLatencyNvlink => "low-latency-nvlink",
             Self::LowLatencyIbgda => "low-latency-ibgda",
@@ -26,24 +32,27 @@ impl Test {
         }
     }
 
-    pub fn choice(self) -> Choice {
+    pub fn choice(self, generation: Generation) -> Choice {
         match self {
+            Self::OneGpu if generation.is_v2() => Choice::Intranode,
             Self::Intranode => Choice::Intranode,
-            Self::LowLatencyNvlink | Self::LowLatencyIbgda => Choice::LowLatency,
+            Self::OneGpu | Self::LowLatencyNvlink | Self::LowLatencyIbgda => Choice::LowLatency,
             Self::Internode => Choice::Internode,
         }
     }
 
-    pub fn script(self) -> &'static str {
-        match self.choice() {
+    /// Under `tests/`.
+    pub fn script(self, generation: Generation) -> &'static str {
+        generation.v2_test().unwrap_or(match self.choice(generation) {
             Choice::Intranode => "test_intranode.py",
             Choice::LowLatency => "test_low_latency.py",
             Choice::Internode => "test_internode.py",
-        }
+        })
     }
 
-    pub fn kind(self) -> Kind {
-        match self.choice() {
+    pub fn kind(self, generation: Generation) -> Kind {
+        match self.choice(generation) {
+            _ if generation.is_v2() => Kind::DeepepV2,
             Choice::Intranode => Kind::Intranode,
             Choice::LowLatency => Kind::LowLatency,
             Choice::Internode => Kind::Internode,
@@ -54,7 +63,7 @@ impl Test {
         match self {
             Self::LowLatencyNvlink => Some(LowLatencyPath::Nvlink),
             Self::LowLatencyIbgda => Some(LowLatencyPath::Ibgda),
-            Self::Intranode | Self::Internode => None,
+            Self::OneGpu | Self::Intranode | Self::Internode => None,
         }
     }
 

@@ -71,9 +71,11 @@ impl Host<'_> {
         installed.is_some_and(|installed| installed.deepep.is_some())
     }
 
-    /// Before Hopper, DeepEP stays within a node, and is built without NVSHMEM.
-    pub(super) fn deepep_uses_adapters(&self) -> bool {
+    /// Before Hopper, DeepEP stays within a node and is built without NVSHMEM. V2 uses NCCL.
+    pub(super) fn deepep_uses_nvshmem(&self) -> bool {
+        let checkout = self.software().and_then(|software| software.checkout.as_ref());
         self.has_deepep()
+            && !checkout.is_some_and(|checkout| checkout.generation.is_v2())
             && self.has_adapters()
             && !self.facts.gpus.iter().any(Gpu::is_before_hopper)
     }

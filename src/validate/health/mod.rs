@@ -16,11 +16,7 @@ use super::{
     worker::Worker,
 };
 use crate::{
-    bench::{
-        gpu::ReadStatus,
-        messages::{Command, Outcome},
-        rdma::ReadMtus,
-    },
+    bench::{gpu::ReadStatus, rdma::ReadMtus},
     facts::{health::Query, ports::State},
 };
 
@@ -79,26 +75,14 @@ async fn examine<'a>(context: &'a Context<'_>, target: &'a Target) -> Host<'a> {
     let (machine, login, driver, mtus) = join4(
         probe::ask(target, Query::Machine(WATCH), deadline),
         probe::ask(target, Query::Login(settings.suites.deepep.locations(target)), deadline),
-        OptionFuture::from(has_gpus.then(|| in_worker(target, ReadStatus { pci }, deadline))),
+        OptionFuture::from(has_gpus.then(|| Worker::once(target, ReadStatus { pci }, deadline))),
         OptionFuture::from(
-            (!ports.is_empty()).then(|| in_worker(target, ReadMtus { ports }, deadline)),
+            (!ports.is_empty()).then(|| Worker::once(target, ReadMtus { ports }, deadline)),
         ),
     )
     .await;
     let mtus = mtus.map(|mtus| Ok(port_names.into_iter().zip(mtus?).collect()));
     Host { name: &target.name, facts, settings, machine, login, driver, mtus }
-}
-
-/// A process of its own can be abandoned if the driver hangs.
-async fn in_worker<C: Command>(
-    target: &Target,
-    command: C,
-    deadline: Duration,
-) -> Outcome<C::Answer> {
-    let worker = Worker::new(target, &[], deadline);
-    let outcome = worker.run(command).await;
-    worker.stop().await;
-    outcome
 }
 
 /// Each host calls the next, round a ring, so that every host's firewall is tried once each way.

@@ -37,6 +37,7 @@ use std::{
     path::Path,
 };
 
+pub use deepep::v2::Workload;
 use serde::Serialize;
 pub use span::Span;
 
@@ -55,6 +56,8 @@ pub const DEEPEP_METRICS: &[Metric] = &[
     Metric::InternodeCombine,
     Metric::LowLatencyNvlink,
     Metric::LowLatencyIbgda,
+    Metric::ScaleUp,
+    Metric::ScaleOut,
 ];
 
 pub const NCCL_TESTS_METRICS: &[Metric] = &[
@@ -121,11 +124,25 @@ pub struct Standard<'a> {
     pub path: Option<LowLatencyPath>,
     /// NCCL was made to use Ring, which runs at the speed of a large job at any size.
     pub ring: bool,
+    /// Whoever ran the test judges its exit status, which is all that shows DeepEP V2's checks.
+    pub exit_is_judged: bool,
+    /// How many ranks must have printed.
+    pub ranks: Option<usize>,
 }
 
 impl<'a> Standard<'a> {
     pub fn new(subject: Subject, profile: Option<&'a Profile>, floors: &'a Floors) -> Self {
-        Self { subject, profile, floors, catalog: None, expect: None, path: None, ring: false }
+        Self {
+            subject,
+            profile,
+            floors,
+            catalog: None,
+            expect: None,
+            path: None,
+            ring: false,
+            exit_is_judged: false,
+            ranks: None,
+        }
     }
 
     fn finding(&self, code: Code, evidence: impl std::fmt::Display) -> Finding {

@@ -43,10 +43,22 @@ impl Symptom {
 #[rustfmt::skip]
 const SYMPTOMS: &[Symptom] = &[
     symptom(Code::DEEPEP_TIMEOUT, Certain, r"DeepEP (?:error: )?[A-Za-z ()-]{0,40}timeout(?: \([A-Za-z ]+\))?"),
+    symptom(Code::DEEPEP_TIMEOUT, Certain, r"Dispatch CPU wait exception")
+        .advise("a rank died, or its traffic does not arrive", "read each node's first error, and run `fabprov validate --suite health,rdma`"),
+    symptom(Code::TEST_SOFTWARE, Certain, r"Duplicate NCCL runtime found|Invalid NCCL versions|compile-time and runtime versions must be the same")
+        .advise("torch loaded another NCCL than the one that DeepEP V2 was built with",
+                "take other copies of NCCL and its plugins out of LD_LIBRARY_PATH, and build DeepEP again if NCCL has changed"),
+    symptom(Code::TEST_SOFTWARE, Certain, r"Arguments mismatch for instruction 'mov'|NVCC compilation failed")
+        .advise("DeepEP V2 could not compile its kernels; on Blackwell it needs CUDA 13.1", "install a newer CUDA toolkit, and set CUDA_HOME"),
+    symptom(Code::TEST_SOFTWARE, Certain, r"Failed to get RDMA connection speed")
+        .advise("DeepEP V2 asks `ibstat` for the rate of mlx5_0 to choose its number of SMs", "give the test --num-sms, or install infiniband-diags"),
+    symptom(Code::TEST_RDMA_ERROR, Certain, r"NCCL G(?:IN|DAKI) is unavailable|GIN_IB_PROXY does not support specifying qp depth")
+        .advise("NCCL can't let the GPUs drive the adapters, which DeepEP V2 needs even on one node",
+                "check for rdma-core 44 or later and GPUDirect; on dual-port adapters set NCCL_IB_MERGE_NICS=0; with no adapters set EP_DISABLE_GIN=1"),
     symptom(Code::TEST_SOFTWARE, Certain, r"AssertionError: .*num_worst_tokens.*")
         .advise("a bug in the legacy internode test of DeepEP V2, not in the fabric",
                 "use the last V1 commit, 567632d, as the `deepep` playbook does"),
-    symptom(Code::WRONG_DATA, Certain, r"assert (?:calc_diff\(|diff <|torch\.(?:allclose|equal|isnan)\(|\(check_x).*")
+    symptom(Code::WRONG_DATA, Certain, r"assert (?:calc_diff\(|diff <|torch\.(?:allclose|equal|isnan)\(|\(check_x).*|AssertionError: Diff: .*")
         .advise("DeepEP's check of the data failed: a faulty GPU or link, or a build that does not fit the GPU",
                 "run `fabprov validate --suite gpu,rdma`; if they pass, rebuild with DISABLE_AGGRESSIVE_PTX_INSTRS=1"),
     symptom(Code::TEST_GPU_BUSY, Certain, r"[A-Za-z()/ -]*busy or unavailable|CUDA (?:error: )?out of memory|Test CUDA failure \S+ 'out of memory'|Duplicate GPU detected.*"),

@@ -77,6 +77,17 @@ impl Setup {
         self.node.program("usr/local/cuda/bin/nvcc", &printed);
     }
 
+    /// With none of what only V1 needs: the driver's options, the link, or a fitting NVSHMEM.
+    fn v2(&self, folder: &str, nccl: &str) {
+        self.node.remove("home/ada/DeepEP/tests/test_internode.py");
+        self.source(&format!("tests/{folder}/test_ep.py"), "");
+        self.install("nvidia_nccl_cu12", nccl);
+        self.node.write(format!("{}/nvidia/nccl/lib/libnccl.so.2", self.site), "");
+        self.install("nvidia_nvshmem_cu12", "3.5.19");
+        self.node.remove(format!("{}/nvidia/nvshmem/lib/libnvshmem_host.so", self.site));
+        self.node.write("proc/driver/nvidia/params", "EnableStreamMemOPs: 0");
+    }
+
     fn source(&self, file: &str, text: &str) {
         self.node.write(format!("home/ada/DeepEP/{file}"), text);
     }
@@ -132,6 +143,18 @@ faults! {
         setup.source("tests/test_internode.py", "# os.environ['NVSHMEM_HCA_LIST'] = adapter");
         setup.node.set("NVSHMEM_HCA_PE_MAPPING", "mlx5_1:1:8");
     } => ["deepep-hca-unmapped a: NVSHMEM_HCA_PE_MAPPING in the environment"];
+    v2_needs_nothing_of_v1: |setup| setup.v2("elastic", "2.30.4") => [];
+    v2_with_the_nccl_of_torch: |setup| setup.v2("elastic", "2.27.5")
+        => ["deepep-nccl-version a: NCCL is 2.27.5, but DeepEP V2.1 needs 2.30.4"];
+    v2_with_an_older_wheel_unpacked_over_the_right_one: |setup| {
+        setup.v2("elastic", "2.30.4");
+        let header = "#define NCCL_MAJOR 2\n#define NCCL_MINOR 28\n#define NCCL_PATCH 9";
+        setup.node.write(format!("{}/nvidia/nccl/include/nccl.h", setup.site), header);
+    } => ["deepep-nccl-version a: NCCL is 2.28.9"];
+    v2_5_with_an_old_toolkit: |setup| {
+        setup.v2("ep", "2.32.3");
+        setup.node.set("NVSHMEM_DIR", "/gone");
+    } => ["deepep-toolkit a: nvcc is 12.8, but DeepEP V2.5 needs 13.1"];
     a_python_that_does_not_start: |setup| setup.node.program(&format!("{VENV}/bin/python"), "broken")
         => ["health-unknown a: the Python packages"];
 }

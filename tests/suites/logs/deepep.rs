@@ -162,6 +162,23 @@ fn v2_gives_figures_and_no_pass() {
 }
 
 #[test]
+fn v2_s_floor_holds_for_the_published_workload_and_falls_with_more_nodes() {
+    let log = |nodes: usize, tokens: usize, out: usize| {
+        let text = format!(
+            " > Ranks: {nodes} x 8\n > Experts: 8/256\n > Tokens: {tokens} (max: {tokens}), hidden: 7168\n\
+             > #SM: 12, #QPs: 11/11\n @ EP:   0/{} | combine: {out} GB/s (SO), 9 GB/s (SU), 9.000 us",
+            nodes * 8
+        );
+        outcome(&judge(&text, Some("h200")))
+    };
+    assert_eq!(log(2, 8192, 81), "Incomplete: log-unchecked");
+    assert!(log(2, 8192, 61).starts_with("Fail: deepep-slow"));
+    assert_eq!(log(4, 8192, 61), "Incomplete: log-unchecked");
+    assert!(log(4, 8192, 40).starts_with("Fail: deepep-slow"));
+    assert!(log(2, 128, 5).starts_with("Incomplete") && log(2, 128, 5).contains("log-no-floor"));
+}
+
+#[test]
 fn a_suite_sets_its_own_floors_and_the_test_that_it_expects() {
     let table = toml::toml! { internode_dispatch_fp8 = 5 internode_dispatch_bf16 = 5 internode_combine = 5 };
     let floors =

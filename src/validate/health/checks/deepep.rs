@@ -2,7 +2,7 @@
 
 use super::version;
 use crate::{
-    facts::health::{Checkout, Software},
+    facts::health::{Checkout, Generation, Software},
     validate::{Code, Finding, Subject, health::Host},
 };
 
@@ -12,11 +12,12 @@ const NEW_QUEUE_LAYOUT: &str = "3.5.19";
 pub fn check(host: &Host, found: &mut Vec<Finding>) {
     let Some(software) = host.software() else { return };
     let Some(checkout) = &software.checkout else { return };
-    found.extend(nvshmem_folder(host, software));
+    found.extend(nvshmem_folder(host, software, checkout.generation));
     if !host.has_deepep() {
         return not_built(host, software, checkout, found);
     }
-    if host.deepep_uses_adapters() {
+    found.extend(v2_faults(host.name, software));
+    if host.deepep_uses_nvshmem() {
         found.extend(between_nodes(host.name, software));
     }
     let script = checkout.tests.get("test_internode.py");
@@ -33,7 +34,37 @@ pub fn check(host: &Host, found: &mut Vec<Finding>) {
     }
 }
 
-/// Why the installed DeepEP cannot work between nodes.
+/// Why the installed DeepEP V2 cannot run. It compiles its kernels each time they are first used.
+pub fn v2_faults(host: &str, software: &Software) -> Vec<Finding> {
+    let generation = software.checkout.as_ref().map(|it| it.generation).unwrap_or_default();
+    let (oldest_nccl, oldest_toolkit) = match generation {
+        Generation::V1 => return Vec::new(),
+        Generation::V2_1 => ("2.30.4", "12.3"),
+        Generation::V2_5 => ("2.32.3", "13.1"),
+    };
+    let mut faults = Vec::new();
+    let mut report = |code, has: String, oldest: &str| {
+        let evidence = format!("{has}, but DeepEP {} needs {oldest} or later", generation.name());
+        faults.push(Finding::new(code, Subject::host(host), evidence));
+    };
+    match software.nccl().map(|nccl| nccl.version.as_deref()) {
+        None => report(Code::DEEPEP_NCCL_VERSION, "it has no NCCL wheel".into(), oldest_nccl),
+        Some(Some(nccl)) if version(nccl) < version(oldest_nccl) => {
+            report(Code::DEEPEP_NCCL_VERSION, format!("NCCL is {nccl}"), oldest_nccl);
+        }
+        Some(_) => {}
+    }
+    match software.toolkit.as_deref() {
+        None => report(Code::DEEPEP_TOOLKIT, "no nvcc was found".into(), oldest_toolkit),
+        Some(nvcc) if version(nvcc) < version(oldest_toolkit) => {
+            report(Code::DEEPEP_TOOLKIT, format!("nvcc is {nvcc}"), oldest_toolkit);
+        }
+        Some(_) => {}
+    }
+    faults
+}
+
+/// Why the installed DeepEP V1 cannot work between nodes.
 pub fn between_nodes(host: &str, software: &Software) -> Option<Finding> {
     let checkout = software.checkout.as_ref()?;
     let finding = |code, evidence: String| Some(Finding::new(code, Subject::host(host), evidence));
@@ -55,8 +86,9 @@ pub fn between_nodes(host: &str, software: &Software) -> Option<Finding> {
     finding(Code::NVSHMEM_VERSION, evidence)
 }
 
-fn nvshmem_folder(host: &Host, software: &Software) -> Option<Finding> {
-    let named = software.nvshmem_dir.as_ref()?;
+/// V2.1 still builds with NVSHMEM, and finds its versioned library. V2.5 has no use for it.
+fn nvshmem_folder(host: &Host, software: &Software, generation: Generation) -> Option<Finding> {
+    let named = software.nvshmem_dir.as_ref().filter(|_| generation != Generation::V2_5)?;
     let folder = named.folder.display();
     let Some(library) = named.libraries.first() else {
         let evidence = format!("NVSHMEM_DIR is {folder}, which has no lib/libnvshmem_host.so*");
@@ -68,7 +100,7 @@ fn nvshmem_folder(host: &Host, software: &Software) -> Option<Finding> {
         });
     };
     // Sorted, the plain name comes first.
-    (library != "libnvshmem_host.so").then(|| {
+    (generation == Generation::V1 && library != "libnvshmem_host.so").then(|| {
         host.finding(Code::NVSHMEM_LINK_MISSING, format!("{folder}/lib has only {library}"))
             .fix(format!("in that folder, run `ln -s {library} libnvshmem_host.so`"))
     })

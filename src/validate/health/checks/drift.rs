@@ -42,6 +42,7 @@ fn versions(host: &Host) -> Vec<(String, String, Subject)> {
         ("the CUDA toolkit", software.and_then(|software| software.toolkit.clone())),
         ("torch", torch),
         ("NVSHMEM", software.and_then(|software| software.nvshmem()?.version.clone())),
+        ("NCCL", software.and_then(|software| software.nccl()?.version.clone())),
         ("DeepEP", installed.and_then(|installed| installed.deepep.clone())),
     ];
     let own = own.map(|(what, version)| Some((what.into(), version?, Subject::host(host.name))));

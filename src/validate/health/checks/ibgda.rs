@@ -14,7 +14,7 @@ pub fn check(host: &Host, found: &mut Vec<Finding>) {
     let needed = Options::from(NEEDED.map(|(name, value)| (name.into(), value.into())));
     let is_configured = unmet(&needed, &machine.configured).is_empty();
     // Most hosts have no use for them.
-    if !(is_configured || host.deepep_uses_adapters()) {
+    if !(is_configured || host.deepep_uses_nvshmem()) {
         return;
     }
     let Some(evidence) = not_live(host.facts) else { return };

@@ -2,7 +2,7 @@
 
 mod low_latency;
 mod throughput;
-mod v2;
+pub mod v2;
 
 use super::{
     Kind, Span, Standard,
@@ -29,7 +29,8 @@ impl Log {
     pub fn line(&mut self, line: &str) {
         let starts = pattern!(concat!(
             r"\[(?:config|layout|testing|tuning|rank [0-9]+)\] |(?:^|[ :])passed|Best (?:dispatch|combine)",
-            r"|Allocating buffer size|EP: +[0-9]+/|> Testing with |> Ranks: [0-9]",
+            r"|Allocating buffer size|EP: +[0-9]+/|> Testing with ",
+            r"|> (?:Ranks|Experts|Tokens|#SM): [0-9]",
         ));
         if starts.is_match(line) {
             for record in records(line, starts).skip(1) {
@@ -43,6 +44,7 @@ impl Log {
             r"|DeepEP (?:error:|timeout|(?:dispatch|combine) [A-Za-z ]*timeout)|Failed: (?:Assertion|CUDA) error",
             r"|transport: IBGDA|ibgda_[a-z_]+|ibgda\.cpp|GPU cannot map UAR|cudaHostRegister with IoMemory",
             r"|NVSHMEM API called|cannot allocate buffer on the specified|No module named 'deep_ep",
+            r"|NCCL GIN is unavailable|Duplicate NCCL runtime found|Invalid NCCL versions",
         ));
         self.recognised = self.recognised || marks.is_match(line);
     }
@@ -68,8 +70,8 @@ impl Log {
     }
 }
 
-/// Holds a figure to its floor. `unusual` says why the profile's floors don't hold for this run.
-/// When `explained`, another finding has said why it is slow.
+/// Holds a figure to its floor, which is looked up unless it has one. `unusual` says why the
+/// profile's floors don't hold for this run. When `explained`, another finding has said why it is slow.
 fn judge_speed(
     measurement: Measurement,
     (unusual, explained): (Option<&str>, bool),
@@ -78,8 +80,9 @@ fn judge_speed(
 ) {
     let (metric, value) = (measurement.metric, measurement.stat.median);
     let profile = standard.profile.filter(|_| unusual.is_none());
-    let measurement = Measurement { floor: standard.floors.get(metric, profile), ..measurement };
-    let reading = format!("{}: {value:.2} GB/s", metric.label());
+    let floor = measurement.floor.clone().or_else(|| standard.floors.get(metric, profile));
+    let measurement = Measurement { floor, ..measurement };
+    let reading = format!("{}: {value:.2} GB/s", measurement.label());
     let target = profile.and_then(|profile| profile.targets.get(&metric));
     let finding = match (measurement.limit(), target) {
         _ if explained => None,
@@ -94,7 +97,7 @@ fn judge_speed(
         (Some(_), _) => None,
         (None, _) => Some(match (unusual, standard.profile) {
             (Some(reason), _) => (standard.finding(Code::LOG_NO_FLOOR, reason))
-                .fix("run the test with its default arguments, or set `floors` for the suite"),
+                .fix("run the test as the `deepep` suite does, or set `floors` for the suite"),
             (None, None) => standard.finding(Code::LOG_NO_FLOOR, "DeepEP does not name the GPU"),
             (None, Some(profile)) => standard.finding(
                 Code::LOG_NO_FLOOR,

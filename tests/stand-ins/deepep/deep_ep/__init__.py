@@ -25,16 +25,20 @@ class Buffer:
         adapters.append(os.environ.get("NVSHMEM_HCA_LIST", "mlx5_1").split(":")[0])
 
 
-def start(test_loop, experts, *flags):
+def start(test_loop, experts, *flags, **numbers):
     parser = argparse.ArgumentParser()
     parser.add_argument("--num-experts", type=int, default=experts)
+    parser.add_argument("--num-processes", type=int, default=8)
+    for name, default in numbers.items():
+        parser.add_argument("--" + name.replace("_", "-"), type=int, default=default)
     for flag in flags:
         parser.add_argument(flag, action="store_true")
     arguments = parser.parse_args()
-    assert arguments.num_experts % (8 * NODES) == 0
+    assert arguments.num_experts % (arguments.num_processes * NODES) == 0
+    assert arguments.num_processes <= len(list(Path("/sys/bus/pci/devices").glob("0002:00:0?.0")))
     print(f"STAND-IN on {len(os.sched_getaffinity(0))} of {os.cpu_count()} CPUs, rank {RANK} of {NODES}")
     worker = subprocess.Popen(["sleep", "8361"], stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL)
-    for local_rank in range(8):
+    for local_rank in range(arguments.num_processes):
         test_loop(local_rank)
     return arguments, worker
 
