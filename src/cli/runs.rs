@@ -76,6 +76,7 @@ impl Runs {
             runs: Vec<Row>,
         }
         let store = self.stored.store();
+        store.check_access()?;
         let row = |id| {
             store.load(id).map_or_else(
                 |error| Row::Unreadable { id, error },

@@ -77,6 +77,17 @@ impl Store {
         self.0.join("runs").join(format!("{id:04}"))
     }
 
+    /// Another user's runs must not pass for no runs.
+    pub fn check_access(&self) -> Result<()> {
+        match fs::read_dir(self.0.join("runs")) {
+            Err(error) if error.kind() == ErrorKind::PermissionDenied => {
+                Err(Error::new(format!("cannot read {}: {error}", self.0.display()))
+                    .hint("only the user who stored the runs can read them"))
+            }
+            _ => Ok(()),
+        }
+    }
+
     /// The oldest first.
     pub fn ids(&self) -> Vec<u32> {
         let mut ids: Vec<_> = files::list(self.0.join("runs"))
@@ -90,6 +101,7 @@ impl Store {
     pub fn load(&self, id: u32) -> Result<Run> {
         let folder = self.folder_of(id);
         if !folder.is_dir() {
+            self.check_access()?;
             return Err(Error::new(format!("there is no run {id} in {}", self.0.display()))
                 .hint("`fabprov runs` lists them"));
         }
@@ -105,6 +117,7 @@ impl Store {
     /// The last `count` runs that can be read and got as far as a result, the oldest first. Each
     /// newer one that is passed over goes to `skipped`, with the reason.
     pub fn latest(&self, count: usize, mut skipped: impl FnMut(u32, Error)) -> Result<Vec<Run>> {
+        self.check_access()?;
         let (mut runs, mut ids) = (Vec::new(), self.ids());
         while runs.len() < count
             && let Some(id) = ids.pop()

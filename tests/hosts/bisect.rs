@@ -8,6 +8,7 @@ const HISTORY: &str = r#"
 git init -q DeepEP; cd DeepEP
 cp -r "$TESTS"/stand-ins/deepep/. "$TESTS"/lab/stand-ins/DeepEP/setup.py "$TESTS"/lab/stand-ins/DeepEP/pyproject.toml .
 sed -i '/NVSHMEM_HCA_LIST/d; s/^    deep_ep.Buffer(None)/    group = None\n    buffer = deep_ep.Buffer(group,)/' tests/*.py
+sed -i -E 's/environ\[("WORLD_SIZE"|"RANK")\]/getenv(\1, "1")/g' deep_ep/__init__.py
 sed -i 's/else 62/else 44/' tests/test_internode.py
 for number in $(seq 16); do
   case $number in

@@ -44,14 +44,14 @@ fn fails_without(lab: &Lab, edit: [&str; 2], complaint: &str) {
     assert_eq!(playbook.matches(edit[0]).count(), 1, "{} should be in the playbook", edit[0]);
     lab.write("edited.toml", playbook.replace(edit[0], edit[1]));
     lab.edit_inventory("['deepep-build']", "['edited.toml']");
-    let run = lab.apply(1).says(&[complaint]);
-    assert_eq!(run.tasks(1, "failed"), ["deepep"]);
+    lab.fabprov(&["apply"]).expect_code(1).says(&["FAILED deepep: ", complaint]);
     lab.edit_inventory("['edited.toml']", "['deepep-build']");
 }
 
 #[track_caller]
 fn builds(lab: &Lab) {
-    assert_eq!(lab.apply(0).task(1, "deepep")["status"], "changed");
+    let run = lab.fabprov(&["apply"]).expect_code(0);
+    assert!(run.stderr.contains("deepep: build /home/cloud/DeepEP"), "{run}");
     assert!(lab.apply(0).tasks(1, "changed").is_empty());
 }
 

@@ -2,6 +2,7 @@
 
 mod editable;
 mod extras;
+mod failure;
 mod requirement;
 
 use std::io::Write;
@@ -182,7 +183,11 @@ impl Pip {
 }
 
 fn run_pip(command: &mut Command, runner: &Runner) -> Result<()> {
-    runner.try_run(command)?.success("`pip install`").map(drop)
+    let mut finished = runner.try_run(command)?;
+    if !finished.stderr.is_empty() {
+        finished.tail = failure::excerpt(&String::from_utf8_lossy(&finished.stderr));
+    }
+    finished.success("`pip install`").map(drop)
 }
 
 impl Resource for Pip {

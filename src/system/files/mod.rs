@@ -32,6 +32,7 @@ impl<T> IoContext<T> for io::Result<T> {
             match cause.kind() {
                 ErrorKind::PermissionDenied => error.hint("add `become = true` if this needs root"),
                 ErrorKind::StorageFull => error.hint("free some space; the old file is untouched"),
+                ErrorKind::ResourceBusy => error.hint("if it is a mount, unmount it first"),
                 _ => error,
             }
         })
