@@ -20,7 +20,7 @@ RUNNER := --config 'target."cfg(unix)".runner = ["$(CURDIR)/tests/lab/cargo-runn
 SHELL_SCRIPTS = $(shell git grep -lE '^(.!/.*[/ ](ba)?sh|. shellcheck shell=.*)$$' -- ':!*.rs' ':!*.md' ':!*.toml')
 
 .NOTPARALLEL:
-.PHONY: test test-slow test-real demo lint fmt kernels check-agent dist release bench-gpu bench-rdma bench-fleet lab build-packages lint-packages
+.PHONY: test test-slow test-real test-real-build test-real-driver demo lint fmt kernels check-agent dist release bench-gpu bench-rdma bench-fleet lab build-packages lint-packages
 
 test: build-packages lab
 	FABPROV_LAB=required cargo test --locked --no-fail-fast $(RUNNER)
@@ -28,8 +28,14 @@ test: build-packages lab
 test-slow: build-packages lab
 	FABPROV_LAB=required cargo test --locked --test vms $(RUNNER) -- --ignored
 
+test-real: test-real-build test-real-driver
+
+test-real-driver: build-packages lab
+	$(SUDO) tests/real/mirror-debian >/dev/null
+	FABPROV_LAB=required cargo test --locked --test hosts $(RUNNER) -- --ignored --nocapture driver_real
+
 # It needs micromamba and pip, and keeps 15 GB of downloads.
-test-real: build-packages lab
+test-real-build: build-packages lab
 	$(SUDO) env PATH="$$PATH" tests/real/fetch >/dev/null
 	FABPROV_LAB=required cargo test --locked --test hosts $(RUNNER) -- --ignored deepep_real
 

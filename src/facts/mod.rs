@@ -7,6 +7,7 @@ pub mod health;
 mod network;
 pub mod ports;
 pub mod rails;
+mod secure_boot;
 mod snapshot;
 pub mod stack;
 pub mod sysfs;
@@ -17,6 +18,7 @@ use std::path::{Path, PathBuf};
 use serde::{Deserialize, Serialize};
 
 pub use network::Network;
+pub use secure_boot::SecureBoot;
 pub use snapshot::{Scope, Section, Snapshot, Values};
 
 use crate::system::modules::{self, Options};
@@ -31,6 +33,9 @@ pub struct Facts {
     pub os: Os,
     pub arch: String,
     pub kernel: String,
+    /// The one that boots next. `None` on a host that does not boot from its own disk.
+    pub next_kernel: Option<String>,
+    pub secure_boot: SecureBoot,
     pub boot_id: String,
     pub cpus: usize,
     pub cloud: Option<String>,
@@ -49,6 +54,8 @@ pub struct Os {
     pub id: String,
     pub version: String,
     pub name: String,
+    /// As in `bookworm` or `jammy`.
+    pub codename: String,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -91,9 +98,11 @@ impl Facts {
             hostname: system::hostname(),
             user: system::user_name(),
             home: system::home(),
-            os: Os::parse(&read_value("/etc/os-release").unwrap_or_default()),
+            os: Os::read(),
             arch: std::env::consts::ARCH.into(),
             kernel: read_value("/proc/sys/kernel/osrelease").unwrap_or_default(),
+            next_kernel: boot::next_kernel().ok(),
+            secure_boot: SecureBoot::read(root),
             boot_id: boot::id(),
             cpus: std::thread::available_parallelism().map_or(1, usize::from),
             cloud: Path::new("/etc/crusoe").is_dir().then(|| "crusoe".into()),
@@ -109,12 +118,18 @@ impl Facts {
 }
 
 impl Os {
-    fn parse(release: &str) -> Self {
+    pub fn read() -> Self {
+        let release = read_value("/etc/os-release").unwrap_or_default();
         let field = |name: &str| {
             let value = release.lines().find_map(|line| line.strip_prefix(name)?.strip_prefix('='));
             value.unwrap_or_default().trim_matches(['"', '\'']).to_owned()
         };
-        Self { id: field("ID"), version: field("VERSION_ID"), name: field("PRETTY_NAME") }
+        Self {
+            id: field("ID"),
+            version: field("VERSION_ID"),
+            name: field("PRETTY_NAME"),
+            codename: field("VERSION_CODENAME"),
+        }
     }
 }
 

@@ -187,7 +187,7 @@ impl fmt::Display for Stale {
 }
 
 impl KernelModules {
-    fn read(root: &Path, kernel: String) -> Option<Self> {
+    pub fn read(root: &Path, kernel: String) -> Option<Self> {
         let folder = root.join("lib/modules").join(&kernel);
         let index = read_value(folder.join("modules.dep"))?;
         let ours = index.lines().filter(|line| line.contains("nvidia") || line.contains("gdrdrv"));

@@ -116,7 +116,10 @@ impl Image {
         };
         let is_old = self.has_old_driver && tasks.iter().any(|task| task.module == "nvidia");
         let old = is_old.then(|| "its nvidia module is not the installed one".to_owned());
-        tasks.iter().filter_map(lacks).chain(old).collect()
+        let unblocked =
+            tasks.iter().filter(|task| task.blocks() && !config.blacklists(&task.module));
+        let unblocked = unblocked.map(|task| format!("it does not block {}", task.module));
+        tasks.iter().filter_map(lacks).chain(unblocked).chain(old).collect()
     }
 
     fn backup(&self) -> PathBuf {

@@ -48,15 +48,18 @@ macro_rules! kinds {
 
 kinds! {
     apt::Apt,
+    apt_repository::AptRepository,
     assert::Assert,
     block::Block,
     command::Command,
     directory::Directory,
+    download::Download,
     file::File,
     git::Git,
     initramfs::Initramfs,
     line::Line,
     modprobe::Modprobe,
+    nvidia_driver::NvidiaDriver,
     pip::Pip,
     port_check::PortCheck,
     reboot::Reboot,

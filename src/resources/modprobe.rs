@@ -20,11 +20,22 @@ pub struct Modprobe {
     loaded: Option<bool>,
     /// The file to keep the options in, if not the usual one.
     path: Option<HostPath>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    at_boot: Option<AtBoot>,
+}
+
+/// Unlike `loaded`, these leave the running kernel alone, and so need a reboot.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+enum AtBoot {
+    Load,
+    Block,
 }
 
 pub struct State {
     config: Config,
     load_list: TextFile,
+    blacklist: TextFile,
     loaded: bool,
     stale: Vec<String>,
 }
@@ -40,9 +51,29 @@ impl Modprobe {
         format!("/run/fabprov/options-changed/{}", modules::canonical(&self.module)).into()
     }
 
-    /// The options that the loaded module does not have, in words; `None` if it is not loaded.
+    pub fn blocks(&self) -> bool {
+        self.at_boot == Some(AtBoot::Block)
+    }
+
+    /// Whether a boot has yet to load it, if it was expected to.
+    pub fn is_missing(&self) -> bool {
+        !self.blocks() && modules::live(&self.module).is_none()
+    }
+
+    /// What a reboot would put right, in words. `None` if the module is not loaded and need not be.
     pub fn stale_options(&self) -> Option<Vec<String>> {
-        let live = modules::live(&self.module)?;
+        let module = &self.module;
+        let live = match (modules::live(module), self.at_boot) {
+            (None, Some(AtBoot::Load)) => return Some(vec![format!("{module} is not loaded")]),
+            (None, _) => return None,
+            (Some(_), Some(AtBoot::Block)) => return Some(vec![format!("{module} is loaded")]),
+            (Some(_), _) if modules::is_replaced(module) => {
+                return Some(vec![format!(
+                    "another build of {module} is installed than is loaded"
+                )]);
+            }
+            (Some(live), _) => live,
+        };
         let declared = self.declared();
         let changed = || {
             self.changed_marker().exists()
@@ -129,6 +160,12 @@ impl Resource for Modprobe {
     const NEEDS_ROOT: bool = true;
 
     fn check(&self) -> Result<()> {
+        if matches!(
+            (self.loaded, self.at_boot),
+            (Some(true), Some(AtBoot::Block)) | (Some(false), Some(AtBoot::Load))
+        ) {
+            return Err(Error::new("`loaded` and `at_boot` contradict each other"));
+        }
         if let Some(name) =
             self.options.keys().chain([&self.module]).find(|name| !is_plain_name(name, "_-."))
         {
@@ -165,7 +202,11 @@ impl Resource for Modprobe {
         Ok(State {
             config: Config::of_host(),
             load_list,
-            loaded: stale.is_some(),
+            blacklist: TextFile::read(format!(
+                "/etc/modprobe.d/fabprov-block-{}.conf",
+                self.module
+            ))?,
+            loaded: modules::live(&self.module).is_some(),
             stale: stale.unwrap_or_default(),
         })
     }
@@ -176,7 +217,7 @@ impl Resource for Modprobe {
         let wanted = state.config.merged(module, &self.declared());
         if !modules::unmet(&wanted, &state.config.effective(module)).is_empty() {
             let (file, text) = self.placement(&state.config, &wanted)?;
-            if !state.stale.is_empty() {
+            if state.loaded && !state.stale.is_empty() {
                 diff.also(Action::Write {
                     path: self.changed_marker(),
                     content: Vec::new(),
@@ -197,13 +238,21 @@ impl Resource for Modprobe {
             _ => {}
         }
         let list = &state.load_list;
-        match self.loaded {
-            Some(true) => diff.edit(list, &format!("{module}\n")),
-            Some(false) if list.content.is_some() => diff.act(
-                format!("remove {}", list.path.display()),
-                Action::RemoveFile(list.path.clone()),
-            ),
-            _ => {}
+        let mut obsolete = Vec::new();
+        if self.loaded == Some(true) || self.at_boot == Some(AtBoot::Load) {
+            diff.edit(list, &format!("{module}\n"));
+            obsolete.push(&state.blacklist);
+        } else if self.loaded == Some(false) || self.blocks() {
+            obsolete.push(list);
+        }
+        if self.blocks() && !state.config.blacklists(module) {
+            diff.edit(&state.blacklist, &format!("blacklist {module}\n"));
+        }
+        for file in obsolete.into_iter().filter(|file| file.content.is_some()) {
+            diff.act(
+                format!("remove {}", file.path.display()),
+                Action::RemoveFile(file.path.clone()),
+            );
         }
         diff.notes = state
             .stale
@@ -234,7 +283,13 @@ mod tests {
         let diff = |files: &[(&str, &str)]| {
             let load_list = TextFile { path: "/none".into(), content: None };
             task.diff(
-                &State { config: config(files), load_list, loaded: false, stale: Vec::new() },
+                &State {
+                    config: config(files),
+                    blacklist: load_list.clone(),
+                    load_list,
+                    loaded: false,
+                    stale: Vec::new(),
+                },
                 &Situation::default(),
             )
             .unwrap()

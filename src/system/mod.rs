@@ -2,6 +2,7 @@
 
 pub mod boot;
 pub mod dpkg;
+pub mod fetch;
 pub mod files;
 pub mod initrd;
 pub mod modules;

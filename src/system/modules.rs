@@ -5,6 +5,7 @@ use std::path::{Path, PathBuf};
 
 use super::text::TextFile;
 use super::{files, read_value};
+use crate::error::Result;
 
 /// In order of precedence: a file hides any of the same name in a later folder.
 pub const CONFIG_FOLDERS: [&str; 5] = [
@@ -66,6 +67,12 @@ impl Config {
             }
         }
         settings
+    }
+
+    pub fn blacklists(&self, module: &str) -> bool {
+        let wanted = ["blacklist".to_owned(), canonical(module)];
+        let mut lines = self.0.iter().flat_map(|file| file.text().lines());
+        lines.any(|line| line.split_whitespace().map(canonical).eq(wanted.clone()))
     }
 
     /// What the module would get: of an option set twice, the last value.
@@ -197,6 +204,25 @@ pub fn live(module: &str) -> Option<Options> {
     folder
         .is_dir()
         .then(|| files::list(folder.join("parameters")).into_iter().filter_map(read).collect())
+}
+
+/// A reboot removes it.
+fn replaced_marker(module: &str) -> PathBuf {
+    Path::new("/run/fabprov/module-replaced").join(canonical(module))
+}
+
+/// Whether another build is installed than is loaded, which their versions need not show.
+pub fn is_replaced(module: &str) -> bool {
+    replaced_marker(module).exists()
+}
+
+pub fn set_replaced(module: &str, is_replaced: bool) -> Result<()> {
+    let marker = replaced_marker(module);
+    if is_replaced {
+        files::replace(&marker, b"", &Default::default())
+    } else {
+        files::remove(&marker)
+    }
 }
 
 pub fn loaded() -> Vec<String> {

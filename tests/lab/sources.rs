@@ -20,6 +20,18 @@ impl Lab {
         self.wheel_index(name)
     }
 
+    /// Serves a folder as it is, and returns its URL.
+    #[track_caller]
+    pub fn serve_folder(&self, name: &str, folder: impl AsRef<Path>) -> String {
+        self.serve_wheels(name, folder);
+        format!("http://{HUB}/extra/{name}")
+    }
+
+    /// The URL of a path under the hub's own `apt/` or `nvidia/`.
+    pub fn url(&self, path: &str) -> String {
+        format!("http://{HUB}/{path}")
+    }
+
     /// The URL of the repository `DeepEP` or `hello`.
     pub fn git_url(&self, name: &str) -> String {
         format!("git://{HUB}/{name}.git")

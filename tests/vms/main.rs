@@ -4,6 +4,7 @@
 mod lab;
 
 mod deepep_playbook;
+mod gpu_node;
 mod interruptions;
 mod rdma;
 

@@ -1,0 +1,47 @@
+//! Steps that the tests of the `gpu-node` playbook share.
+
+use super::{Host, Lab, Run};
+
+impl Host {
+    /// Makes a namespace host show, at each boot, the nvidia module that DKMS has built. Its
+    /// running kernel then has no modules, as on a host whose kernel was replaced since it booted.
+    pub fn load_dkms_modules_at_boot(&self) {
+        let show = include_str!("stand-ins/nvidia-driver/package/usr/lib/lab/load-nvidia");
+        self.write("/usr/lib/lab/show-nvidia-loaded", show);
+        self.write("/usr/lib/lab/load-nvidia", include_str!("runtime/load-installed-nvidia"));
+        self.sh("chmod +x /usr/lib/lab/*nvidia*; find /lib/modules/$(uname -r) -maxdepth 0 -type l -delete");
+    }
+
+    /// The loaded driver's version, the installed library's, and the module's for the next boot.
+    #[track_caller]
+    pub fn driver_versions(&self) -> String {
+        self.sh(r"echo $(grep -oE ' [0-9]{3}\.[0-9.]+ ' /proc/driver/nvidia/version) \
+            $(readlink -e /usr/lib/x86_64-linux-gnu/libcuda.so.1 | sed 's/.*so\.//') \
+            $(/sbin/modinfo -F version /lib/modules/*-amd64/updates/dkms/nvidia*.ko | sort -u)")
+            .trim()
+            .to_owned()
+    }
+}
+
+impl Lab {
+    /// The variables that point `gpu-node` at the stand-in for NVIDIA's repository.
+    pub fn gpu_node_vars(&self, driver_version: &str) -> String {
+        let repository = self.url("nvidia/{system}/{arch}");
+        format!(
+            "driver_version = '{driver_version}'\ncuda_repository = '{repository}'\ndebian_repository = ''\n"
+        )
+    }
+
+    /// Converges, and checks that each host rebooted once, into a driver that is wholly of this version.
+    #[track_caller]
+    pub fn converge_to_driver(&self, version: &str) -> Run {
+        let boots: Vec<_> = self.all_hosts().iter().map(Host::boots).collect();
+        let run = self.converge();
+        for (host, boots) in self.all_hosts().iter().zip(boots) {
+            assert_eq!(host.boots(), boots + 1, "{run}");
+            assert_eq!(host.driver_versions(), [version; 3].join(" "));
+            assert_eq!(host.sh("dpkg --audit"), "");
+        }
+        run
+    }
+}
