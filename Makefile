@@ -23,7 +23,7 @@ SHELL_SCRIPTS = $(shell git grep -lE '^(.!/.*[/ ](ba)?sh|. shellcheck shell=.*)$
 .PHONY: test test-slow test-real test-real-build test-real-driver demo lint fmt kernels check-agent dist release bench-gpu bench-rdma bench-fleet lab build-packages lint-packages
 
 test: build-packages lab
-	FABPROV_LAB=required cargo test --locked --no-fail-fast $(RUNNER)
+	FABPROV_LAB=required cargo test --locked --workspace --no-fail-fast $(RUNNER)
 
 test-slow: build-packages lab
 	FABPROV_LAB=required cargo test --locked --test vms $(RUNNER) -- --ignored
@@ -48,7 +48,7 @@ RUSTFMT := git ls-files -z '*.rs' | xargs -0 rustfmt --edition 2024
 
 lint: build-packages lint-packages $(LINTERS)/mypy
 	$(RUSTFMT) --check
-	cargo clippy --locked --all-targets -- -D warnings
+	cargo clippy --locked --workspace --all-targets -- -D warnings
 	shellcheck --external-sources $(SHELL_SCRIPTS)
 	$(LINTERS)/ruff check --no-cache
 	$(LINTERS)/ruff format --no-cache --check

@@ -3,18 +3,21 @@
 use std::io::Write;
 use std::sync::{Mutex, MutexGuard};
 
-use fabprov::bench::State;
-use fabprov::bench::cuda::{Buffer, Gpu, MATRIX_TILE, Pinned, Span};
-use fabprov::bench::gpu::{PeerCopies, Product};
-use fabprov::bench::libraries::Library;
-use fabprov::bench::pattern::{Faults, Pattern};
-use fabprov::facts::gpus;
+use fabprov_agent::bench::cuda::{Buffer, Gpu, MATRIX_TILE, Pinned, Span};
+use fabprov_agent::bench::gpu::Product;
+use fabprov_agent::bench::{Run, State, libraries};
+use fabprov_host::facts::gpus;
+use fabprov_model::bench::Library;
+use fabprov_model::bench::gpu::PeerCopies;
+use fabprov_model::bench::pattern::{Faults, Pattern};
 
 const PATTERN: Pattern = Pattern { seed: 1, flip: 0 };
 /// No multiple of any block size.
 const BYTES: usize = 3_000_016;
 
 fn skip<T>(why: impl std::fmt::Display) -> Option<T> {
+    let is_required = std::env::var("FABPROV_GPU").as_deref() == Ok("required");
+    assert!(!is_required, "FABPROV_GPU=required, but: {why}");
     // Unlike eprintln!, this is not captured by the test runner.
     let _ = writeln!(std::io::stderr(), "skipped: {why}");
     None
@@ -77,7 +80,7 @@ fn the_gpu_and_the_cpu_make_the_same_pattern() {
 #[test]
 fn a_wrong_element_of_a_product_is_caught() {
     let Some((gpu, _, _turn)) = first_gpu() else { return };
-    if let Err(failure) = Library::Cublas.require() {
+    if let Err(failure) = libraries::require(Library::Cublas) {
         return skip(failure.error).unwrap_or_default();
     }
     let product = Product::new(&gpu, 4 * MATRIX_TILE).unwrap();

@@ -1,6 +1,6 @@
 #[cfg(target_os = "linux")]
 fn main() -> std::process::ExitCode {
-    fabprov::agent_main()
+    fabprov_agent::main()
 }
 
 #[cfg(not(target_os = "linux"))]

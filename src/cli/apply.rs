@@ -4,17 +4,19 @@ use std::collections::BTreeSet;
 use std::io::IsTerminal;
 
 use clap::Args;
+use fabprov_fleet::config::{Project, expand_hosts, split_host_list, suggest};
+use fabprov_fleet::engine::{Fleet, Permissions};
+use fabprov_fleet::interrupt;
+use fabprov_model::error::{Error, Result};
+use fabprov_validate::{self, Code, Finding, Subject};
 
 use super::debts::DebtOptions;
+use super::prompt::ask_operator;
 use super::recording::Recording;
 use super::suites::SuiteOptions;
-use super::{Exit, Hosts, plan, print_prose, prompt::ask_operator, require_hosts, tell};
-use crate::config::{Project, expand_hosts, split_host_list, suggest};
-use crate::engine::{Fleet, Permissions};
-use crate::error::{Error, Result};
+use super::{Exit, Hosts, plan, print_prose, require_hosts, tell};
 use crate::runs::{Command, HostReport, Status, Store};
-use crate::validate::{self, Code, Finding, Subject};
-use crate::{interrupt, ui};
+use crate::ui;
 
 #[derive(Args)]
 pub struct Apply {
@@ -97,7 +99,8 @@ impl Apply {
         let suites = self.suites.load(Some(&project))?;
         self.suites.check(if self.no_validate { &[] } else { &suites.declared })?;
         let events = ui::progress::start();
-        let fleet = Fleet::new(&project, &suites.settings, events.clone(), ask_operator).await?;
+        let fleet =
+            Fleet::new(&project, &suites.settings.profiles, events.clone(), ask_operator).await?;
         let Self { force, no_reboot, reboot_controller, .. } = self;
         let mut permissions = Permissions {
             force,
@@ -137,7 +140,8 @@ impl Apply {
             let mut targets = fleet.targets();
             targets.retain(|target| !unfit.contains(target.name.as_str()));
             let mut found =
-                validate::run(&targets, &suites.declared, &suites.settings, force, &events).await;
+                fabprov_validate::run(&targets, &suites.declared, &suites.settings, force, &events)
+                    .await;
             let is_left_out =
                 |host: &&HostReport| targets.iter().all(|target| target.name != host.name);
             for host in recording.run.hosts.iter().filter(is_left_out) {

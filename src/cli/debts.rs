@@ -1,10 +1,9 @@
 //! What `plan` and `apply` are told of debts that no task can pay.
 
 use clap::Args;
-
-use crate::config::{Project, suggest};
-use crate::engine::DebtOrders;
-use crate::error::{Error, Result};
+use fabprov_fleet::config::{Project, suggest};
+use fabprov_fleet::engine::DebtOrders;
+use fabprov_model::error::{Error, Result};
 
 #[derive(Args)]
 pub struct DebtOptions {

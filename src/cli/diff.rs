@@ -3,13 +3,13 @@
 use std::path::Path;
 
 use clap::Args;
+use fabprov_fleet::profiles::Catalog;
+use fabprov_model::error::{Error, Result};
+use fabprov_validate::logs;
 
 use super::{Exit, Stored, print_json, print_prose, tell};
-use crate::error::{Error, Result};
-use crate::profiles::Catalog;
 use crate::runs::{BaselineSettings, Comparison, Run};
 use crate::ui;
-use crate::validate::logs;
 
 #[derive(Args)]
 pub struct Diff {

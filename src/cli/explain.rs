@@ -3,14 +3,14 @@
 use std::path::{Path, PathBuf};
 
 use clap::Args;
+use fabprov_fleet::profiles::Catalog;
+use fabprov_model::error::Result;
+use fabprov_validate::logs::{Kind, LowLatencyPath, Reader, Standard};
+use fabprov_validate::{Floors, Subject, Validation};
 use serde::Serialize;
 
 use super::{Exit, print_json, print_prose};
-use crate::error::Result;
-use crate::profiles::Catalog;
 use crate::ui;
-use crate::validate::logs::{Kind, LowLatencyPath, Reader, Standard};
-use crate::validate::{Floors, Subject, Validation};
 
 #[derive(Args)]
 pub struct Explain {

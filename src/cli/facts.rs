@@ -3,14 +3,16 @@
 use std::collections::BTreeMap;
 
 use clap::Args;
+use fabprov_fleet::engine::Fleet;
+use fabprov_model::error::{Context, Error, Result};
 use serde::Serialize;
 use serde_json::Value;
 
+use super::prompt::ask_operator;
 use super::suites::SuiteOptions;
-use super::{Exit, Hosts, print, print_json, prompt::ask_operator, require_hosts};
-use crate::engine::Fleet;
-use crate::error::{Context, Error, Result};
-use crate::ui::{self, text};
+use super::{Exit, Hosts, print, print_json, require_hosts};
+use crate::ui;
+use crate::ui::text;
 
 #[derive(Args)]
 pub struct Facts {
@@ -38,14 +40,15 @@ impl Facts {
     pub(super) async fn run(self, json: bool) -> Result<Exit> {
         #[derive(Serialize)]
         struct Body<'a> {
-            facts: BTreeMap<&'a str, &'a crate::facts::Facts>,
+            facts: BTreeMap<&'a str, &'a fabprov_host::facts::Facts>,
             errors: BTreeMap<&'a str, &'a Error>,
         }
         let project = self.hosts.load()?;
         require_hosts(&project)?;
         let suites = SuiteOptions::default().load(Some(&project))?;
         let fleet =
-            Fleet::new(&project, &suites.settings, ui::progress::start(), ask_operator).await?;
+            Fleet::new(&project, &suites.settings.profiles, ui::progress::start(), ask_operator)
+                .await?;
         let (hosts, targets) = (fleet.survey().await, fleet.targets());
         fleet.close().await;
         let exit = Exit::of_hosts(&hosts);

@@ -3,11 +3,11 @@
 use std::fmt::Write;
 
 use clap::Args;
+use fabprov_host::resources::Role;
+use fabprov_model::error::Result;
 
 use super::suites::SuiteOptions;
 use super::{Exit, Hosts, print};
-use crate::error::Result;
-use crate::resources::Role;
 
 #[derive(Args)]
 pub struct Graph {

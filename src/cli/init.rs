@@ -5,12 +5,12 @@ use std::io::{ErrorKind, Write};
 use std::path::{Path, PathBuf};
 
 use clap::Args;
+use fabprov_fleet::config::import::Draft;
+use fabprov_host::system::files::IoContext;
+use fabprov_model::error::{Error, Result};
 use serde::Serialize;
 
 use super::{Exit, print_json, print_prose, tell};
-use crate::config::import::Draft;
-use crate::error::{Error, Result};
-use crate::system::files::IoContext;
 use crate::ui::text::{count, printable};
 
 const INVENTORY: &str = "inventory.toml";

@@ -24,13 +24,13 @@ use std::sync::OnceLock;
 
 use clap::{Args, CommandFactory, Parser, Subcommand};
 use console::style;
+use fabprov_fleet::config::{Project, Selection};
+use fabprov_model::error::{Error, Result};
+use fabprov_validate::Verdict;
 use serde::Serialize;
 
-use crate::config::{Project, Selection};
-use crate::error::{Error, Result};
 use crate::runs::{HostReport, Status, Store};
 use crate::ui;
-use crate::validate::Verdict;
 
 const JSON_FORMAT: u32 = 1;
 
@@ -185,18 +185,18 @@ fn write_result(text: &str) {
 }
 
 fn print(text: &str) {
-    write_result(&crate::secrets::mask(text));
+    write_result(&fabprov_fleet::secrets::mask(text));
 }
 
 /// For a result that is read by people, not by programs.
 fn print_prose(text: &str) {
     // Masked first, as a secret that is split over two lines would not be found.
-    print(&ui::wrap::fit(&crate::secrets::mask(text), &console::Term::stdout()));
+    print(&ui::wrap::fit(&fabprov_fleet::secrets::mask(text), &console::Term::stdout()));
 }
 
 /// For what the operator should see although it is no result.
 fn tell(text: &str) {
-    let text = ui::wrap::fit(&crate::secrets::mask(text), &console::Term::stderr());
+    let text = ui::wrap::fit(&fabprov_fleet::secrets::mask(text), &console::Term::stderr());
     let _ = ui::progress::paused(|| std::io::stderr().write_all(text.as_bytes()));
 }
 
@@ -217,7 +217,8 @@ fn print_json(body: impl Serialize, exit: Exit) {
         body: T,
     }
     let document = Document { format: JSON_FORMAT, exit_code: exit.code(), body };
-    let json = crate::secrets::to_masked_json(&document, true).expect("every key is a string");
+    let json =
+        fabprov_fleet::secrets::to_masked_json(&document, true).expect("every key is a string");
     write_result(&(json + "\n"));
 }
 

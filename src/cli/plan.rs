@@ -1,13 +1,14 @@
 //! `fabprov plan`
 
 use clap::Args;
+use fabprov_fleet::engine::Fleet;
+use fabprov_model::error::Result;
 use serde::Serialize;
 
 use super::debts::DebtOptions;
+use super::prompt::ask_operator;
 use super::suites::SuiteOptions;
-use super::{Exit, Hosts, print_json, print_prose, prompt::ask_operator, require_hosts};
-use crate::engine::Fleet;
-use crate::error::Result;
+use super::{Exit, Hosts, print_json, print_prose, require_hosts};
 use crate::runs::{HostReport, Status};
 use crate::ui;
 
@@ -49,7 +50,8 @@ impl Plan {
         let orders = self.debts.orders(&project)?;
         let suites = SuiteOptions::default().load(Some(&project))?;
         let fleet =
-            Fleet::new(&project, &suites.settings, ui::progress::start(), ask_operator).await?;
+            Fleet::new(&project, &suites.settings.profiles, ui::progress::start(), ask_operator)
+                .await?;
         let hosts = fleet.plan(&orders).await;
         fleet.close().await;
         let found = if self.check && has_changes(&hosts) { Exit::ChangesFound } else { Exit::Done };

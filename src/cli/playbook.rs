@@ -3,11 +3,11 @@
 use std::path::PathBuf;
 
 use clap::Args;
+use fabprov_fleet::config::{COPY_OF, bundled_playbook, bundled_playbooks};
+use fabprov_model::error::Result;
 
 use super::init::write_new;
 use super::{Exit, print};
-use crate::config::{COPY_OF, bundled_playbook, bundled_playbooks};
-use crate::error::Result;
 
 #[derive(Args)]
 pub struct Playbook {

@@ -4,8 +4,8 @@ use std::io::IsTerminal;
 use std::process::Command;
 
 use console::Term;
+use fabprov_fleet::events::Question;
 
-use crate::events::Question;
 use crate::ui;
 
 pub fn ask_operator(question: Question) -> Option<String> {

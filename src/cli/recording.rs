@@ -1,16 +1,16 @@
 //! Stores an `apply` or a `validate`, holds its figures to the baseline, and prints its end.
 
+use fabprov_fleet::interrupt;
+use fabprov_model::error::{Error, Result};
+use fabprov_validate::{Code, Finding, Subject, Validation};
 use serde::Serialize;
 
 use super::{Exit, print_json, print_prose, tell};
-use crate::error::{Error, Result};
-use crate::interrupt;
 use crate::runs::{
     BaselineSettings, Command, Difference, Ending, HostReport, Recorder, Run, Store, TaskReport,
     UnpaidDebt,
 };
 use crate::ui;
-use crate::validate::{Code, Finding, Subject, Validation};
 
 pub struct Recording {
     pub run: Run,

@@ -3,11 +3,11 @@
 use std::path::PathBuf;
 
 use clap::Args;
+use fabprov_model::error::{Context, Result};
 use serde::Serialize;
 
 use super::diff::warn_of_skipped_run;
 use super::{Exit, Stored, print, print_json, tell};
-use crate::error::{Context, Result};
 use crate::runs::Baseline;
 use crate::ui;
 

@@ -1,13 +1,13 @@
 //! `fabprov runs`
 
 use clap::Args;
+use fabprov_model::error::{Error, Result};
+use fabprov_validate::Verdict;
 use serde::Serialize;
 
 use super::{Exit, Stored, print, print_json};
-use crate::error::{Error, Result};
 use crate::runs::{Command, Ending, Run, Status};
 use crate::ui::text::{count, printable};
-use crate::validate::Verdict;
 
 #[derive(Args)]
 pub struct Runs {

@@ -1,10 +1,10 @@
 //! Where Slurm's or Kubernetes' commands run: on a login node, or here.
 
-use crate::config::{Inventory, expand_hosts};
-use crate::error::{Error, Result};
-use crate::transport::{AgentBinary, Connector, Route, Session};
-use crate::validate::nccl_tests::Scheduler;
-use crate::validate::{Code, Finding, Subject};
+use fabprov_fleet::config::{Inventory, expand_hosts};
+use fabprov_fleet::transport::{AgentBinary, Connector, Route, Session};
+use fabprov_model::error::{Error, Result};
+use fabprov_validate::nccl_tests::Scheduler;
+use fabprov_validate::{Code, Finding, Subject};
 
 pub struct Access {
     agent: AgentBinary,

@@ -3,12 +3,12 @@
 use std::path::Path;
 
 use clap::Args;
+use fabprov_fleet::config::Project;
+use fabprov_fleet::profiles::{Catalog, Profiles};
+use fabprov_model::error::{Error, Result};
+use fabprov_validate::{Settings, Suite, Time};
 
-use crate::config::Project;
-use crate::error::{Error, Result};
-use crate::profiles::Catalog;
 use crate::runs::BaselineSettings;
-use crate::validate::{Settings, Suite, Time};
 
 #[derive(Args, Default)]
 pub struct SuiteOptions {
@@ -68,8 +68,10 @@ impl SuiteOptions {
             };
         let suites =
             inventory.and_then(|inventory| inventory.suites.as_ref()).map(|table| table.decode());
-        let mut settings =
-            Settings { suites: suites.transpose()?.unwrap_or_default(), catalog, profile };
+        let mut settings = Settings {
+            suites: suites.transpose()?.unwrap_or_default(),
+            profiles: Profiles { catalog, named: profile },
+        };
         settings.suites.gpu.burn = self.burn.or(settings.suites.gpu.burn);
         settings.suites.rdma.all_pairs |= self.all_pairs;
         let baseline =

@@ -3,18 +3,20 @@
 use std::collections::{BTreeMap, HashMap};
 
 use clap::Args;
+use fabprov_fleet::config::Project;
+use fabprov_fleet::engine;
+use fabprov_fleet::engine::Fleet;
+use fabprov_model::error::{Error, Result};
+use fabprov_validate::nccl_tests::Scheduler;
+use fabprov_validate::{self, Code, Finding, Settings, Subject, Suite, Target, Validation};
 
+use super::prompt::ask_operator;
 use super::recording::Recording;
 use super::scheduler::Access;
 use super::suites::{SuiteOptions, Suites};
-use super::{Exit, Hosts, print, print_json, prompt::ask_operator, require_hosts};
-use crate::config::Project;
-use crate::engine::{self, Fleet};
-use crate::error::{Error, Result};
+use super::{Exit, Hosts, print, print_json, require_hosts};
 use crate::runs::{Command, Store};
 use crate::ui;
-use crate::validate::nccl_tests::Scheduler;
-use crate::validate::{self, Code, Finding, Settings, Subject, Suite, Target, Validation};
 
 #[derive(Args)]
 pub struct Validate {
@@ -100,14 +102,15 @@ impl Validate {
         let mut fleet = None;
         let (hosts, targets, states) = match &project {
             None => {
-                let (host, target, states) = engine::local(&suites.settings).await?;
+                let (host, target, states) = engine::local(&suites.settings.profiles).await?;
                 (vec![host], vec![target], states)
             }
             Some(_) if over_ssh.is_empty() => Default::default(),
             Some(project) => {
                 require_hosts(project)?;
                 let fleet = fleet.insert(
-                    Fleet::new(project, &suites.settings, events.clone(), ask_operator).await?,
+                    Fleet::new(project, &suites.settings.profiles, events.clone(), ask_operator)
+                        .await?,
                 );
                 (fleet.survey().await, fleet.targets(), fleet.states())
             }
@@ -120,7 +123,8 @@ impl Validate {
         let mut validation = match over_ssh.is_empty() && scheduled.is_some() {
             true => Validation::default(),
             false => {
-                validate::run(&targets, &over_ssh, &suites.settings, self.force, &events).await
+                fabprov_validate::run(&targets, &over_ssh, &suites.settings, self.force, &events)
+                    .await
             }
         };
         for (host, error) in

@@ -3,13 +3,13 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use fabprov_host::facts::Section;
+use fabprov_model::stat::Stat;
+use fabprov_validate::{Code, Finding, Measurement, Severity, Subject, Tolerance};
 use serde::{Deserialize, Serialize};
 
 use super::compare::counterpart;
 use super::{FigureChange, Key, Run, figures};
-use crate::bench::stat::Stat;
-use crate::facts::Section;
-use crate::validate::{Code, Finding, Measurement, Severity, Subject, Tolerance};
 
 const CHANGES_NAMED: usize = 6;
 

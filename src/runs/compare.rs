@@ -3,13 +3,13 @@
 use std::collections::BTreeMap;
 use std::fmt;
 
+use fabprov_model::error::{Error, Result};
+use fabprov_model::stat::Stat;
+use fabprov_validate::metric::Metric;
+use fabprov_validate::{Conditions, Measurement, Subject, Validation};
 use serde::{Deserialize, Serialize};
 
 use super::{Difference, Run};
-use crate::bench::stat::Stat;
-use crate::error::{Error, Result};
-use crate::validate::metric::Metric;
-use crate::validate::{Conditions, Measurement, Subject, Validation};
 
 /// Routes and CPU wake-ups move a latency far more than they move a bandwidth.
 const LATENCY_FACTOR: f64 = 5.0;
@@ -172,7 +172,10 @@ impl Comparison {
                 first
             };
             Error::new(format!("run {} has no state of {missing}", run.id)).hint(
-                crate::config::suggest(missing, run.hosts.iter().map(|host| host.name.as_str())),
+                fabprov_fleet::config::suggest(
+                    missing,
+                    run.hosts.iter().map(|host| host.name.as_str()),
+                ),
             )
         })?;
         let none = Validation::default();

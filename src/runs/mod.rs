@@ -3,19 +3,15 @@
 
 mod baseline;
 mod compare;
-mod report;
-mod states;
 mod store;
-
-use serde::{Deserialize, Serialize};
 
 pub use baseline::{Baseline, BaselineSettings};
 pub use compare::{Comparison, FigureChange, Key, figures};
-pub use report::{HostReport, Outcome, Status, TaskReport, UnpaidDebt};
-pub use states::{Difference, StateId, States};
+pub use fabprov_fleet::report::{HostReport, Outcome, Status, TaskReport, UnpaidDebt};
+pub use fabprov_fleet::states::{Difference, StateId, States};
+use fabprov_validate::Validation;
+use serde::{Deserialize, Serialize};
 pub use store::{Recorder, Store};
-
-use crate::validate::Validation;
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Run {

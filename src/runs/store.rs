@@ -6,14 +6,15 @@ use std::os::unix::fs::OpenOptionsExt;
 use std::path::{Path, PathBuf};
 use std::time::{Instant, SystemTime};
 
+use fabprov_fleet::secrets;
+use fabprov_host::system::files;
+use fabprov_host::system::files::{Attributes, IoContext};
+use fabprov_host::system::text::is_plain_name;
+use fabprov_model::error::{Context, Error, Result};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
 use super::{Baseline, Command, Ending, Run};
-use crate::error::{Context, Error, Result};
-use crate::secrets;
-use crate::system::files::{self, Attributes, IoContext};
-use crate::system::text::is_plain_name;
 
 const FORMAT: u32 = 1;
 const BASELINE: &str = "baseline.json";

@@ -3,9 +3,9 @@
 use std::fmt::Write;
 
 use console::style;
+use fabprov_host::facts::Section;
 
 use super::text::{by_hosts, count, heading, printable};
-use crate::facts::Section;
 use crate::runs::{Comparison, Difference, FigureChange};
 
 /// A first install brings hundreds of packages. `--json` has them all.

@@ -1,20 +1,17 @@
 //! A validation as text: the figures, then the findings, then the verdict.
 
-use std::{collections::BTreeMap, fmt::Write};
+use std::collections::BTreeMap;
+use std::fmt::Write;
 
 use console::style;
+use fabprov_model::bench::gpu::Telemetry;
+use fabprov_model::stat::{quantile, sorted};
+use fabprov_validate::metric::Metric;
+use fabprov_validate::{
+    Detail, Finding, Measurement, Sensors, Severity, Subject, Validation, Verdict, figure, size,
+};
 
 use super::text::host_list;
-use crate::{
-    bench::{
-        gpu::Telemetry,
-        stat::{quantile, sorted},
-    },
-    validate::{
-        Detail, Finding, Measurement, Sensors, Severity, Subject, Validation, Verdict, figure,
-        metric::Metric, size,
-    },
-};
 
 /// Longer lists are cut short. `--json` has them whole.
 const SUBJECTS_SHOWN: usize = 8;

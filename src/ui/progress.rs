@@ -6,12 +6,12 @@ use std::io::Write;
 use std::time::{Duration, Instant};
 
 use console::{Term, truncate_str};
+use fabprov_fleet::events::{Event, EventKind, Events};
 use indicatif::{ProgressBar, ProgressStyle};
 use parking_lot::Mutex;
 use tokio::sync::mpsc::UnboundedReceiver;
 
 use super::text::{host_list, printable};
-use crate::events::{Event, EventKind, Events};
 
 const TICK: Duration = Duration::from_millis(200);
 const MAX_LIVE_LINES: usize = 12;

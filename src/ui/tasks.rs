@@ -4,12 +4,12 @@ use std::collections::BTreeMap;
 use std::fmt::Write;
 
 use console::style;
+use fabprov_host::resources::Change;
+use fabprov_host::system::text::shell_word;
+use fabprov_model::error::{Details, Error, ErrorKind};
 
 use super::text::{self, by_hosts, count, heading, host_list, indent, printable};
-use crate::error::{Details, Error, ErrorKind};
-use crate::resources::Change;
 use crate::runs::{HostReport, Outcome, Status, TaskReport, UnpaidDebt};
-use crate::system::text::shell_word;
 
 /// Longer diffs are cut short. `--json` has them whole.
 const DIFF_LINES_SHOWN: usize = 200;

@@ -4,14 +4,13 @@ use std::collections::BTreeMap;
 use std::fmt::Write;
 
 use console::style;
-
-pub use crate::config::host_list;
-use crate::error::Error;
+pub use fabprov_fleet::config::host_list;
+use fabprov_model::error::Error;
 
 /// Text from a host or a file, with nothing left in it that a terminal would act on.
 pub fn printable(text: &str) -> String {
     let harmless = |c: char| if c.is_control() && c != '\n' && c != '\t' { '\u{fffd}' } else { c };
-    console::strip_ansi_codes(&crate::secrets::mask(text))
+    console::strip_ansi_codes(&fabprov_fleet::secrets::mask(text))
         .replace("\r\n", "\n")
         .replace('\r', "\n")
         .chars()

@@ -84,7 +84,7 @@ fn every_pitfall_names_a_test_that_exists() {
 #[test]
 fn every_task_kind_has_its_section() {
     let page = include_str!("../../docs/tasks.md");
-    for kind in fabprov::resources::KINDS {
+    for kind in fabprov_host::resources::KINDS {
         assert!(
             page.lines()
                 .any(|line| line.starts_with("### ") && line.contains(&format!("`{}`", kind.name))),

@@ -3,7 +3,7 @@
 use std::path::Path;
 use std::process::{Command, Stdio};
 
-use fabprov::config::{Project, Selection};
+use fabprov_fleet::config::{Project, Selection};
 
 pub struct Folder(tempfile::TempDir);
 

@@ -4,7 +4,7 @@ use crate::folder::{Folder, assert_has};
 
 /// Each host as `name address user port jump groups`.
 fn hosts(folder: &Folder) -> Vec<String> {
-    let describe = |host: &fabprov::config::Host| {
+    let describe = |host: &fabprov_fleet::config::Host| {
         let ssh = &host.ssh;
         let parts = [
             Some(host.name.clone()),

@@ -4,6 +4,5 @@ mod bad_input;
 mod docs;
 mod folder;
 mod init;
-mod layers;
 mod runs;
 mod values;

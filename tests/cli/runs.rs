@@ -107,7 +107,7 @@ fn a_damaged_or_newer_run_hides_no_other() {
 
 #[test]
 fn a_machine_with_no_gpu_is_incomplete_and_says_why() {
-    if !fabprov::facts::gpus::read("/".as_ref()).is_empty() {
+    if !fabprov_host::facts::gpus::read("/".as_ref()).is_empty() {
         return eprintln!("skipped: this machine has a GPU");
     }
     let folder = Folder::empty();

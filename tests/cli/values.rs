@@ -1,6 +1,6 @@
 //! Variables mean what was typed, and mistakes in them get a warning.
 
-use fabprov::config::{Project, Selection};
+use fabprov_fleet::config::{Project, Selection};
 
 use crate::folder::{Folder, assert_has};
 

@@ -14,7 +14,7 @@ pub fn make_hardware(host: &Host) {
 /// Each finding as `code subject: evidence`.
 #[track_caller]
 pub fn findings(run: &Run) -> Vec<String> {
-    let findings: Vec<fabprov::validate::Finding> =
+    let findings: Vec<fabprov_validate::Finding> =
         serde_json::from_value(run.json()["findings"].take()).unwrap();
     findings.iter().map(|it| format!("{} {}: {}", it.code.id(), it.subject, it.evidence)).collect()
 }

@@ -1,9 +1,9 @@
 //! Holding a run to the baseline.
 
-use fabprov::bench::stat::Stat;
 use fabprov::runs::{Baseline, Run};
-use fabprov::validate::metric::Metric;
-use fabprov::validate::{Code, Conditions, Detail, Finding, Measurement, Subject, Validation};
+use fabprov_model::stat::Stat;
+use fabprov_validate::metric::Metric;
+use fabprov_validate::{Code, Conditions, Detail, Finding, Measurement, Subject, Validation};
 
 fn figure(metric: Metric, subject: Subject, median: f64, spread: f64) -> Measurement {
     Measurement::new(metric, subject, Conditions::default(), Stat { median, spread, samples: 10 })

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use fabprov::validate::{Code, Severity, TOPICS};
+use fabprov_validate::{Code, Severity, TOPICS};
 
 const PAGE: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/docs/findings.md");
 

@@ -1,10 +1,10 @@
 //! What the ports' own state tells, before any traffic.
 
-use fabprov::facts::gpus::Gpu;
-use fabprov::facts::ports::{LinkLayer, State};
-use fabprov::profiles::Catalog;
-use fabprov::validate::rdma::fabric::{Fabric, Node};
-use fabprov::validate::{Code, Verdict};
+use fabprov_fleet::profiles::Catalog;
+use fabprov_host::facts::gpus::Gpu;
+use fabprov_host::facts::ports::{LinkLayer, State};
+use fabprov_validate::rdma::fabric::{Fabric, Node};
+use fabprov_validate::{Code, Verdict};
 
 use crate::simulated::{Fleet, facts};
 

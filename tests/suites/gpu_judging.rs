@@ -1,11 +1,11 @@
 //! The gpu suite's judgement of made-up readings from eight-GPU nodes.
 
-use fabprov::bench::gpu::{PeerCopy, Rates, Telemetry, Throttle, Timing};
-use fabprov::bench::messages::FailureKind;
-use fabprov::bench::stat::Stat;
-use fabprov::profiles::Catalog;
-use fabprov::validate::gpu::{GpuReadings, HostReadings, judge};
-use fabprov::validate::metric::Metric;
+use fabprov_fleet::profiles::Catalog;
+use fabprov_model::bench::FailureKind;
+use fabprov_model::bench::gpu::{PeerCopy, Rates, Telemetry, Throttle, Timing};
+use fabprov_model::stat::Stat;
+use fabprov_validate::gpu::{GpuReadings, HostReadings, judge};
+use fabprov_validate::metric::Metric;
 
 fn timing(metric: Metric, median: f64) -> Timing {
     Timing { metric, bytes: 1 << 30, stat: Stat::of([median]).unwrap(), faults: Default::default() }

@@ -3,10 +3,10 @@
 use std::fs;
 use std::os::unix::fs::symlink;
 
-use fabprov::facts::rails::{Rails, Source};
-use fabprov::facts::{gpus, ports, rails};
-use fabprov::profiles::Catalog;
-use fabprov::validate::metric::Metric;
+use fabprov_fleet::profiles::Catalog;
+use fabprov_host::facts::rails::{Rails, Source};
+use fabprov_host::facts::{gpus, ports, rails};
+use fabprov_validate::metric::Metric;
 use tempfile::TempDir;
 
 struct Tree(TempDir);

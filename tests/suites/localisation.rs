@@ -2,11 +2,11 @@
 
 use std::collections::BTreeSet;
 
-use fabprov::bench::messages::FailureKind;
-use fabprov::bench::rdma::{Changes, CounterChange, Latency, Memory};
-use fabprov::bench::stat::Stat;
-use fabprov::validate::rdma::judge::{PathReadings, WriteReading};
-use fabprov::validate::{Code, Verdict};
+use fabprov_model::bench::FailureKind;
+use fabprov_model::bench::rdma::{Changes, CounterChange, Latency, Memory};
+use fabprov_model::stat::Stat;
+use fabprov_validate::rdma::judge::{PathReadings, WriteReading};
+use fabprov_validate::{Code, Verdict};
 
 use crate::simulated::{End, Fleet, bad_links, subject};
 

@@ -4,15 +4,16 @@ use std::io::Write;
 use std::path::Path;
 use std::process::{Command, Output};
 
-use fabprov::bench::stat::Stat;
-use fabprov::error::Error;
-use fabprov::facts::ports::State;
-use fabprov::facts::{Section, Snapshot};
-use fabprov::profiles::Floor;
-use fabprov::runs::{self, Baseline, Ending, HostReport, Outcome, Run, Store, TaskReport};
+use fabprov::runs;
+use fabprov::runs::{Baseline, Ending, HostReport, Outcome, Run, Store, TaskReport};
 use fabprov::ui::report::render;
-use fabprov::validate::metric::Metric;
-use fabprov::validate::{Code, Conditions, Finding, Measurement, Subject};
+use fabprov_fleet::profiles::Floor;
+use fabprov_host::facts::ports::State;
+use fabprov_host::facts::{Section, Snapshot};
+use fabprov_model::error::Error;
+use fabprov_model::stat::Stat;
+use fabprov_validate::metric::Metric;
+use fabprov_validate::{Code, Conditions, Finding, Measurement, Subject};
 
 use crate::simulated::{Fleet, bad_links};
 

@@ -1,6 +1,6 @@
 //! `[suites.NAME]` tables.
 
-use fabprov::validate::SuiteSettings;
+use fabprov_validate::SuiteSettings;
 
 #[test]
 fn a_setting_that_would_disable_a_check_is_refused() {

@@ -2,15 +2,15 @@
 
 use std::collections::BTreeSet;
 
-use fabprov::bench::messages::Failure;
-use fabprov::bench::rdma::{Memory, Written};
-use fabprov::bench::stat::Stat;
-use fabprov::facts::Facts;
-use fabprov::facts::ports::{LinkLayer, Port, State};
-use fabprov::validate::rdma::Settings;
-use fabprov::validate::rdma::fabric::{Fabric, Node};
-use fabprov::validate::rdma::judge::{Judge, PathReadings, WriteReading};
-use fabprov::validate::{Subject, Validation};
+use fabprov_host::facts::Facts;
+use fabprov_host::facts::ports::{LinkLayer, Port, State};
+use fabprov_model::bench::Failure;
+use fabprov_model::bench::rdma::{Memory, Written};
+use fabprov_model::stat::Stat;
+use fabprov_validate::rdma::Settings;
+use fabprov_validate::rdma::fabric::{Fabric, Node};
+use fabprov_validate::rdma::judge::{Judge, PathReadings, WriteReading};
+use fabprov_validate::{Subject, Validation};
 
 /// What a healthy 400 Gb/s path carries.
 pub const HEALTHY: f64 = 390.0;

@@ -2,11 +2,11 @@
 
 use std::collections::BTreeMap;
 
+use fabprov_validate::metric::Metric;
+use fabprov_validate::{Conditions, Subject, Validation, figure, size};
 use serde::Serialize;
 
 use super::figures::{Figures, median};
-use crate::validate::metric::Metric;
-use crate::validate::{Conditions, Subject, Validation, figure, size};
 
 /// Of the plot, in the units of the chart's view box.
 const WIDTH: f64 = 420.0;

@@ -2,12 +2,13 @@
 
 use std::collections::BTreeMap;
 
+use fabprov_model::stat::{quantile, sorted};
+use fabprov_validate::metric::Metric;
+use fabprov_validate::{Conditions, Measurement, Subject, Validation, figure, size};
 use serde::Serialize;
 
-use crate::bench::stat::{quantile, sorted};
-use crate::runs::{self, Baseline};
-use crate::validate::metric::Metric;
-use crate::validate::{Conditions, Measurement, Subject, Validation, figure, size};
+use crate::runs;
+use crate::runs::Baseline;
 
 pub struct Figures<'a> {
     pub kinds: BTreeMap<(Metric, Conditions), Kind<'a>>,

@@ -2,11 +2,11 @@
 
 use std::collections::BTreeMap;
 
+use fabprov_validate::{Finding, Severity, Subject, Validation};
 use serde::Serialize;
 
 use crate::runs::{Run, Status};
 use crate::ui::text::{by_hosts, host_list};
-use crate::validate::{Finding, Severity, Subject, Validation};
 
 #[derive(Serialize)]
 pub struct Block {

@@ -5,12 +5,12 @@
 
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 
+use fabprov_validate::metric::Metric;
+use fabprov_validate::{Measurement, Severity, Subject, Validation, figure};
 use serde::Serialize;
 
 use super::figures::{Figures, median};
 use crate::runs::Run;
-use crate::validate::metric::Metric;
-use crate::validate::{Measurement, Severity, Subject, Validation, figure};
 
 const ROWS_SHOWN: usize = 24;
 const HOSTS_A_STRIP: usize = 128;

@@ -11,13 +11,14 @@ mod state;
 
 use std::time::Duration;
 
-use minijinja::{Environment, UndefinedBehavior, value::Serde};
+use fabprov_model::error::{Context, Result};
+use fabprov_validate::{Severity, Validation, Verdict};
+use minijinja::value::Serde;
+use minijinja::{Environment, UndefinedBehavior};
 use serde::Serialize;
 
 use super::text::count;
-use crate::error::{Context, Result};
 use crate::runs::{Baseline, Command, Ending, Run, Status};
-use crate::validate::{Severity, Validation, Verdict};
 
 const PAGE: &str = concat!(include_str!("head.html"), include_str!("page.html"));
 

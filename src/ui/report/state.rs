@@ -2,9 +2,9 @@
 
 use std::collections::BTreeMap;
 
+use fabprov_host::facts::Section;
 use serde::Serialize;
 
-use crate::facts::Section;
 use crate::runs::{Difference, HostReport, Run};
 use crate::ui::comparison::label;
 use crate::ui::text::{by_hosts, count, host_list};

@@ -1,8 +1,8 @@
 //! The faults of drivers, PCIe, the network and GPUs. Host `c` has each in turn.
 
-use fabprov::bench::gpu::{Absent, DriverStatus, FabricStatus, Throttle};
-use fabprov::bench::rdma::CounterChange;
-use fabprov::facts::health::Machine;
+use fabprov_host::facts::health::Machine;
+use fabprov_model::bench::gpu::{Absent, DriverStatus, FabricStatus, Throttle};
+use fabprov_model::bench::rdma::CounterChange;
 
 use super::node::Kind::{BareMetal, Vm};
 use super::node::{DRIVER, GPUS, KERNEL, Node, TOPOLOGY, UPTIME};

@@ -7,17 +7,23 @@ mod node;
 use std::path::Path;
 use std::sync::LazyLock;
 
-use fabprov::bench::gpu::{Absent, DriverStatus};
-use fabprov::bench::messages::FailureKind;
-use fabprov::facts::health::KernelLog;
-use fabprov::profiles::Catalog;
-use fabprov::validate::health::judge;
-use fabprov::validate::{Finding, Settings, Validation, Verdict};
+use fabprov_fleet::profiles::{Catalog, Profiles};
+use fabprov_host::facts::health::KernelLog;
+use fabprov_model::bench::FailureKind;
+use fabprov_model::bench::gpu::{Absent, DriverStatus};
+use fabprov_validate::health::judge;
+use fabprov_validate::{Finding, Settings, Validation, Verdict};
 use node::{Kind, Node, Read, UPTIME};
 
 fn settings(health: &str) -> Settings {
     let suites = toml::from_str(&format!("[health]\n{health}")).unwrap();
-    Settings { suites, catalog: Catalog::load(Path::new("/nonexistent")).unwrap(), profile: None }
+    Settings {
+        suites,
+        profiles: Profiles {
+            catalog: Catalog::load(Path::new("/nonexistent")).unwrap(),
+            named: None,
+        },
+    }
 }
 
 /// The hosts are named a, b, c.
@@ -191,7 +197,7 @@ fn bad_settings_are_refused() {
         ("deepep.path = 'DeepEP'", "must begin with"),
         ("deepep.floors.gemm = 1", "does not measure"),
     ] {
-        let error = toml::from_str::<fabprov::validate::SuiteSettings>(text).unwrap_err();
+        let error = toml::from_str::<fabprov_validate::SuiteSettings>(text).unwrap_err();
         assert!(error.to_string().contains(message), "{error}");
     }
 }

@@ -6,13 +6,14 @@ use std::os::unix::fs::symlink;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use fabprov::bench::gpu::{DriverStatus, FabricStatus, GpuStatus, RemappedRows, Telemetry};
-use fabprov::bench::messages::Outcome;
-use fabprov::facts::health::{Locations, Login, Machine};
-use fabprov::facts::{Facts, Nvidia, gpus, ports, rails, stack::Stack};
-use fabprov::system::modules::parse_nvidia_params;
-use fabprov::validate::Settings;
-use fabprov::validate::health::Host;
+use fabprov_host::facts::health::{Locations, Login, Machine};
+use fabprov_host::facts::stack::Stack;
+use fabprov_host::facts::{Facts, Nvidia, gpus, ports, rails};
+use fabprov_host::system::modules::parse_nvidia_params;
+use fabprov_model::bench::Outcome;
+use fabprov_model::bench::gpu::{DriverStatus, FabricStatus, GpuStatus, RemappedRows, Telemetry};
+use fabprov_validate::Settings;
+use fabprov_validate::health::Host;
 use tempfile::TempDir;
 
 pub const DRIVER: &str = "570.133.20";

@@ -1,6 +1,7 @@
-use fabprov::validate::logs::LowLatencyPath::{Ibgda, Nvlink};
-use fabprov::validate::logs::{Kind, Reader, Standard};
-use fabprov::validate::{Floors, Subject, metric::Metric};
+use fabprov_validate::logs::LowLatencyPath::{Ibgda, Nvlink};
+use fabprov_validate::logs::{Kind, Reader, Standard};
+use fabprov_validate::metric::Metric;
+use fabprov_validate::{Floors, Subject};
 
 use super::written::{internode, intranode, low_latency};
 use super::{judge, judge_on_path, outcome, value};
@@ -182,7 +183,7 @@ fn v2_s_floor_holds_for_the_published_workload_and_falls_with_more_nodes() {
 fn a_suite_sets_its_own_floors_and_the_test_that_it_expects() {
     let table = toml::toml! { internode_dispatch_fp8 = 5 internode_dispatch_bf16 = 5 internode_combine = 5 };
     let floors =
-        Floors::among(toml::Value::Table(table), fabprov::validate::logs::DEEPEP_METRICS).unwrap();
+        Floors::among(toml::Value::Table(table), fabprov_validate::logs::DEEPEP_METRICS).unwrap();
     let reader = Reader::read(internode(2, 6.5).as_bytes(), "log").unwrap();
     let standard =
         |kind| Standard { expect: Some(kind), ..Standard::new(Subject::Fleet, None, &floors) };

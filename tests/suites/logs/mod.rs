@@ -8,9 +8,10 @@ mod written;
 
 use std::path::Path;
 
-use fabprov::profiles::Catalog;
-use fabprov::validate::logs::{LowLatencyPath, Reader, Standard};
-use fabprov::validate::{Floors, Subject, Validation, metric::Metric};
+use fabprov_fleet::profiles::Catalog;
+use fabprov_validate::logs::{LowLatencyPath, Reader, Standard};
+use fabprov_validate::metric::Metric;
+use fabprov_validate::{Floors, Subject, Validation};
 
 fn judge_on_path(log: &str, profile: Option<&str>, path: Option<LowLatencyPath>) -> Validation {
     static CATALOG: std::sync::LazyLock<Catalog> =

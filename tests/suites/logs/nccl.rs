@@ -1,7 +1,7 @@
-use fabprov::profiles::Catalog;
-use fabprov::validate::logs::{Reader, Standard};
-use fabprov::validate::metric::Metric;
-use fabprov::validate::{Floors, Subject};
+use fabprov_fleet::profiles::Catalog;
+use fabprov_validate::logs::{Reader, Standard};
+use fabprov_validate::metric::Metric;
+use fabprov_validate::{Floors, Subject};
 use serde_json::json;
 
 use super::written::{AllReduce, ERAS, Era};

@@ -1,6 +1,6 @@
 //! What must hold for any log. A failure prints its seed.
 
-use fabprov::validate::Verdict;
+use fabprov_validate::Verdict;
 use fastrand::Rng;
 
 use super::written::{AllReduce, ERAS, internode, intranode, low_latency};
@@ -103,7 +103,7 @@ fn damage_causes_no_panic_and_no_figure_that_json_cannot_hold() {
         let found = judge(&words.join(" "), Some("h100"));
         let stored = serde_json::to_string(&found).unwrap();
         assert!(
-            serde_json::from_str::<fabprov::validate::Validation>(&stored).is_ok(),
+            serde_json::from_str::<fabprov_validate::Validation>(&stored).is_ok(),
             "seed {seed}"
         );
     }

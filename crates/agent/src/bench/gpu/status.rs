@@ -1,0 +1,164 @@
+//! What NVML says of GPUs at rest. It puts no load on them and makes no CUDA context.
+#![allow(unsafe_code)]
+
+use std::thread;
+use std::time::Duration;
+
+use fabprov_model::bench::Outcome;
+use fabprov_model::bench::gpu::{
+    Absent, DriverStatus, FabricStatus, GpuStatus, ReadStatus, RemappedRows, Telemetry,
+};
+use nvml_wrapper::enum_wrappers::device::{
+    EccCounter, MemoryError, P2pCapabilitiesIndex, P2pStatus,
+};
+use nvml_wrapper::enum_wrappers::nv_link::ErrorCounter;
+use nvml_wrapper::error::{NvmlError, nvml_sym, nvml_try};
+use nvml_wrapper::{Device, Nvml};
+
+use super::telemetry::nvml;
+use crate::bench::explain::Explained;
+use crate::bench::{Run, State};
+
+const NVLINK_SLOTS: u32 = 18;
+/// One sample is not enough: the hardware slowdown blips as clocks change.
+const THROTTLE_SAMPLES: u32 = 3;
+
+impl Run for ReadStatus {
+    fn run(self, _: &mut State) -> Outcome<DriverStatus> {
+        let nvml = match nvml() {
+            Err(NvmlError::LibRmVersionMismatch) => return Ok(DriverStatus::Mismatched),
+            other => other.explained()?,
+        };
+        let gpus = thread::scope(|scope| {
+            let (nvml, all) = (&nvml, &self.pci);
+            let start = |pci| scope.spawn(move || read(nvml, pci, all));
+            let threads: Vec<_> = self.pci.iter().map(start).collect();
+            let crashed = |_| Err(Absent::Lost("reading it crashed".into()));
+            threads.into_iter().map(|thread| thread.join().unwrap_or_else(crashed)).collect()
+        });
+        Ok(DriverStatus::Working { cuda: nvml.sys_cuda_driver_version().ok(), gpus })
+    }
+}
+
+/// Keeps "this GPU has no such thing" apart from "it could not be read".
+#[derive(Default)]
+struct Reader {
+    unread: Vec<String>,
+    lost: Option<String>,
+}
+
+impl Reader {
+    fn take<T>(&mut self, what: &str, result: Result<T, NvmlError>) -> Option<T> {
+        match result {
+            Ok(value) => return Some(value),
+            Err(NvmlError::NotSupported) => {}
+            Err(why @ (NvmlError::GpuLost | NvmlError::ResetRequired)) => {
+                self.lost = Some(why.to_string());
+            }
+            Err(why) => self.unread.push(format!("{what}: {why}")),
+        }
+        None
+    }
+}
+
+fn read(nvml: &Nvml, pci: &String, all: &[String]) -> Result<GpuStatus, Absent> {
+    let device = nvml.device_by_pci_bus_id(pci.as_str()).map_err(|why| match why {
+        NvmlError::NoPermission => Absent::Forbidden,
+        NvmlError::NotFound => Absent::Lost("the driver does not list it".into()),
+        why => Absent::Lost(why.to_string()),
+    })?;
+    let (mut reader, mut throttle) = (Reader::default(), Telemetry::default());
+    for _ in 0..THROTTLE_SAMPLES {
+        super::telemetry::sample_throttle(&mut throttle, &device);
+        thread::sleep(Duration::from_millis(20));
+    }
+    let cannot_reach = |peer: &String| {
+        let peer = nvml.device_by_pci_bus_id(peer.as_str());
+        let status = peer.and_then(|peer| device.p2p_status(&peer, P2pCapabilitiesIndex::Read));
+        status.is_ok_and(|status| status != P2pStatus::Ok)
+    };
+    let peers = all.iter().enumerate().filter(|(_, peer)| *peer != pci && cannot_reach(peer));
+    let (active_nvlinks, nvlink_errors) = nvlinks(&device, &mut reader);
+    let ecc = device.total_ecc_errors(MemoryError::Uncorrected, EccCounter::Volatile);
+    let power = device.enforced_power_limit().and_then(|enforced| {
+        Ok((enforced / 1000, device.power_management_limit_default()? / 1000))
+    });
+    let processes = reader.take("processes", device.running_compute_processes());
+    let status = GpuStatus {
+        vbios: reader.take("VBIOS", device.vbios_version()),
+        rows: reader.take("remapped rows", remapped_rows(&device)),
+        ecc_is_on: reader
+            .take("ECC mode", device.is_ecc_enabled())
+            .map(|ecc| ecc.currently_enabled),
+        uncorrected_ecc: reader.take("ECC errors", ecc),
+        throttle,
+        pcie_width: reader.take("PCIe width", device.current_pcie_link_width()),
+        best_pcie_generation: reader.take("PCIe generation", device.max_pcie_link_gen()),
+        pcie_replays: reader.take("PCIe replays", device.pcie_replay_counter()),
+        active_nvlinks,
+        nvlink_errors,
+        unreachable_peers: peers.map(|(position, _)| position).collect(),
+        fabric: reader.take("fabric state", fabric(&device)).flatten(),
+        power_limits: reader.take("power limit", power),
+        mig_is_on: reader.take("MIG mode", device.mig_mode()).map(|mode| mode.current != 0),
+        #[cfg(not(target_os = "linux"))]
+        persistence_is_on: None,
+        #[cfg(target_os = "linux")]
+        persistence_is_on: reader.take("persistence mode", device.is_in_persistent_mode()),
+        processes: processes.iter().flatten().map(|process| process.pid).collect(),
+        unread: reader.unread,
+    };
+    reader.lost.map_or(Ok(status), |why| Err(Absent::Lost(why)))
+}
+
+/// How many are active, and the sum of their error counters.
+fn nvlinks(device: &Device, reader: &mut Reader) -> (u32, u64) {
+    use ErrorCounter::*;
+    let (mut active, mut errors) = (0, 0u64);
+    for link in (0..NVLINK_SLOTS).map(|slot| device.link_wrapper_for(slot)) {
+        let state = match link.is_active() {
+            // The slots beyond the model's last link.
+            Err(NvmlError::InvalidArg) => break,
+            state => reader.take("NVLink state", state),
+        };
+        if state == Some(true) {
+            active += 1;
+            // Each generation of NVLink has only some of these.
+            let counts =
+                [DlReplay, DlRecovery, DlCrcFlit, DlCrcData].map(|c| link.error_counter(c));
+            errors = counts.into_iter().flatten().fold(errors, u64::saturating_add);
+        }
+    }
+    reader.unread.dedup();
+    (active, errors)
+}
+
+fn remapped_rows(device: &Device) -> Result<RemappedRows, NvmlError> {
+    let call = nvml_sym(device.nvml().lib().nvmlDeviceGetRemappedRows.as_ref())?;
+    let [mut corrected, mut uncorrected, mut pending, mut failed] = [0; 4];
+    // SAFETY: the handle lives as long as `device`, and each pointer is to an integer of its own.
+    nvml_try(unsafe {
+        call(device.handle(), &mut corrected, &mut uncorrected, &mut pending, &mut failed)
+    })?;
+    Ok(RemappedRows { corrected, uncorrected, pending: pending != 0, failed: failed != 0 })
+}
+
+fn fabric(device: &Device) -> Result<Option<FabricStatus>, NvmlError> {
+    // Drivers from before Hopper lack the call, and their GPUs the state.
+    let Ok(call) = &device.nvml().lib().nvmlDeviceGetGpuFabricInfo else { return Ok(None) };
+    // SAFETY: the handle lives as long as `device`, and the struct is plain integers.
+    let info = unsafe {
+        let mut info = std::mem::zeroed();
+        nvml_try(call(device.handle(), &raw mut info))?;
+        info
+    };
+    Ok(match (info.state, nvml_try(info.status)) {
+        (1, _) => Some(FabricStatus::NotStarted),
+        (2, _) => Some(FabricStatus::InProgress),
+        (3, Err(why)) => Some(FabricStatus::Failed(why.to_string())),
+        (3, Ok(())) => Some(FabricStatus::Ready((info.clusterUuid != [0; 16]).then(|| {
+            format!("{}.{}", data_encoding::HEXLOWER.encode(&info.clusterUuid), info.cliqueId)
+        }))),
+        _ => None,
+    })
+}

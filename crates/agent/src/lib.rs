@@ -1,0 +1,49 @@
+//! The program that is pushed to hosts. It answers requests on standard input and output.
+#![cfg(target_os = "linux")]
+
+pub mod bench;
+mod jobs;
+mod journal;
+mod lock;
+mod receipts;
+mod root;
+mod server;
+mod shared_home;
+mod uploads;
+mod workers;
+
+use std::process::ExitCode;
+
+use fabprov_model::error::{Context, Error, Result};
+use nix::sys::stat::{Mode, umask};
+use server::Caller;
+
+pub fn main() -> ExitCode {
+    // What is installed must not depend on the login's umask.
+    umask(Mode::from_bits_truncate(0o022));
+    let result = match std::env::args().nth(1).as_deref() {
+        Some("serve") => serve(Caller::Controller),
+        Some(root::SERVE) => {
+            println!("{}", root::READY);
+            serve(Caller::Agent)
+        }
+        Some("bench") => return crate::bench::child_main(),
+        _ => Err(Error::new("this program is started by fabprov; run `fabprov --help`")),
+    };
+    match result {
+        Ok(()) => ExitCode::SUCCESS,
+        Err(error) => {
+            eprintln!("fabprov-agent: {error}");
+            ExitCode::FAILURE
+        }
+    }
+}
+
+fn serve(caller: Caller) -> Result<()> {
+    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build();
+    let runtime = runtime.context("starting the runtime")?;
+    runtime.block_on(server::serve(caller));
+    // A read of a silent connection would never return.
+    runtime.shutdown_background();
+    Ok(())
+}

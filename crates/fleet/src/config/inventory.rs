@@ -1,0 +1,156 @@
+//! `inventory.toml`: the hosts, how to reach them, and what to run on them.
+
+use std::collections::{BTreeMap, HashSet};
+use std::path::{Path, PathBuf};
+
+use fabprov_model::error::{Error, Location, Result};
+use serde::Deserialize;
+
+use super::document::{Node, Source, Span};
+use super::hosts::MAX_HOSTS;
+use super::template::{Vars, read_vars};
+use super::{Host, Share, SshSettings};
+
+const KEYS: &[&str] = &[
+    "playbooks",
+    "validate",
+    "profile",
+    "ssh",
+    "rollout",
+    "busy",
+    "suites",
+    "slurm",
+    "kubernetes",
+    "baseline",
+    "vars",
+    "secrets",
+    "groups",
+    "hosts",
+];
+
+/// How disruptive steps spread over the hosts.
+#[derive(Clone, Copy, Debug, Deserialize)]
+#[serde(default)]
+pub struct Rollout {
+    pub canary: Share,
+    pub batch: Share,
+    pub max_failures: Share,
+}
+
+impl Default for Rollout {
+    fn default() -> Self {
+        Self { canary: Share::Count(1), batch: Share::Percent(25), max_failures: Share::Count(0) }
+    }
+}
+
+/// What does not make a host busy.
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(default)]
+pub struct Busy {
+    /// Programs that hold a GPU open without running a job, besides the known ones.
+    pub ignore: Vec<String>,
+}
+
+pub struct Inventory {
+    pub path: PathBuf,
+    pub folder: PathBuf,
+    /// Replaces the suites that the playbooks declare.
+    pub validate: Option<Vec<(String, Location)>>,
+    pub profile: Option<(String, Location)>,
+    pub rollout: Rollout,
+    pub busy: Busy,
+    /// The `[suites]` table, which the suites themselves decode.
+    pub suites: Option<Node>,
+    /// Their launchers decode these.
+    pub slurm: Option<Node>,
+    pub kubernetes: Option<Node>,
+    /// What a host inherits.
+    pub ssh: SshSettings,
+    pub baseline: Option<Node>,
+    pub hosts: Vec<Host>,
+    /// As it was written.
+    pub(super) document: Node,
+    pub(super) secrets: Vars,
+    pub(super) playbooks: Vec<(String, Span)>,
+    pub(super) vars: Vars,
+    /// Those that a host is in, or that have a table.
+    pub(super) groups: HashSet<String>,
+}
+
+/// The suites that a file's `validate` key names.
+pub(super) fn read_suites(root: &Node) -> Result<Vec<(String, Location)>> {
+    Ok(root.names("validate")?.into_iter().map(|(name, span)| (name, span.location())).collect())
+}
+
+impl Inventory {
+    pub fn load(path: &Path) -> Result<Self> {
+        let source = Source::read(path)
+            .map_err(|error| error.hint("`fabprov init HOST...` writes an inventory"))?;
+        let root = Node::parse(&source)?;
+        root.only_keys(KEYS)?;
+        let rollout: Rollout = root.decode_key("rollout")?.unwrap_or_default();
+        if let Some(batch) = root
+            .get("rollout")
+            .and_then(|table| table.get("batch"))
+            .filter(|_| rollout.batch.some_of(1) == 0)
+        {
+            return Err(batch
+                .span
+                .error("a batch of no hosts would never finish")
+                .hint("use 1 for one host at a time"));
+        }
+        let mut group_vars = BTreeMap::new();
+        for group in root.entries_of("groups")? {
+            group.node.only_keys(&["vars"])?;
+            group_vars.insert(group.key.clone(), read_vars(&group.node)?);
+        }
+        let ssh = root.get("ssh").map(SshSettings::read).transpose()?.unwrap_or_default();
+        let (mut hosts, mut names) = (Vec::<Host>::new(), HashSet::new());
+        for entry in root.entries_of("hosts")? {
+            let more = Host::read(entry, &ssh, &group_vars)?;
+            if let Some(twin) = more.iter().find(|host| !names.insert(host.name.clone())) {
+                return Err(entry
+                    .key_span
+                    .error(format!("the host {} is listed twice", twin.name))
+                    .hint("leave it out of one range, as in gpu[1-4,6-8]"));
+            }
+            hosts.extend(more);
+            if hosts.len() > MAX_HOSTS {
+                return Err(entry
+                    .key_span
+                    .error(format!("the inventory is over the limit of {MAX_HOSTS} hosts")));
+            }
+        }
+        let [slurm, kubernetes] = ["slurm", "kubernetes"].map(|key| root.get(key).cloned());
+        if hosts.is_empty() && slurm.is_none() && kubernetes.is_none() {
+            return Err(Error::new(format!("{} lists no hosts", path.display()))
+                .hint("add a table such as [hosts.node1]"));
+        }
+        Ok(Self {
+            path: path.into(),
+            folder: source.folder.clone(),
+            validate: root.get("validate").map(|_| read_suites(&root)).transpose()?,
+            profile: root
+                .get("profile")
+                .map(|node| node.decode().map(|name| (name, node.location())))
+                .transpose()?,
+            suites: root.get("suites").cloned(),
+            playbooks: root.names("playbooks")?,
+            vars: read_vars(&root)?,
+            groups: hosts
+                .iter()
+                .flat_map(|host| host.groups.clone())
+                .chain(group_vars.into_keys())
+                .collect(),
+            baseline: root.get("baseline").cloned(),
+            secrets: super::secret::read_secrets(&root)?,
+            slurm,
+            kubernetes,
+            ssh,
+            rollout,
+            busy: root.decode_key("busy")?.unwrap_or_default(),
+            hosts,
+            document: root,
+        })
+    }
+}

@@ -1,0 +1,136 @@
+//! What became of each task on each host.
+
+use std::collections::BTreeSet;
+
+use fabprov_host::resources::Change;
+use fabprov_model::error::{Error, ErrorKind};
+use serde::{Deserialize, Serialize};
+
+use crate::states::StateId;
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct HostReport {
+    pub name: String,
+    /// Why no task could run.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub error: Option<Error>,
+    pub tasks: Vec<TaskReport>,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub debts: Vec<UnpaidDebt>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub before: Option<StateId>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub after: Option<StateId>,
+}
+
+/// A debt in the host's journal that no task of the run could pay.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub struct UnpaidDebt {
+    pub task: String,
+    /// The tasks whose changes caused it.
+    pub causes: BTreeSet<String>,
+    /// The inventory whose run left it, if that is another.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub inventory: Option<String>,
+    /// The task is there, but its `when` is false.
+    pub skipped: bool,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub struct TaskReport {
+    pub name: String,
+    pub kind: String,
+    #[serde(flatten)]
+    pub outcome: Outcome,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub struct Outcome {
+    pub status: Status,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub changes: Vec<Change>,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub notes: Vec<String>,
+    /// Why the changes disturb running jobs, if they do.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub disruptive: Option<String>,
+    /// Why it was skipped, blocked or held; or the task after which it is known.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub reason: Option<String>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub error: Option<Error>,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Status {
+    #[default]
+    Ok,
+    Skipped,
+    Changed,
+    WouldChange,
+    KnownAfter,
+    /// Not done, and still owed: the host was busy, say, or the rollout stopped.
+    Held,
+    /// A task that it depends on failed.
+    Blocked,
+    Failed,
+}
+
+impl Status {
+    /// In a plan: it would or might change something.
+    pub fn is_pending(self) -> bool {
+        matches!(self, Self::WouldChange | Self::KnownAfter)
+    }
+}
+
+impl Outcome {
+    pub fn because(status: Status, reason: impl Into<String>) -> Self {
+        Self { status, reason: Some(reason.into()), ..Self::default() }
+    }
+
+    pub fn interrupted() -> Self {
+        Self::because(Status::Held, "interrupted")
+    }
+
+    pub fn failed(error: Error) -> Self {
+        if error.is(ErrorKind::Interrupted) {
+            return Self::interrupted();
+        }
+        Self { status: Status::Failed, error: Some(error), ..Self::default() }
+    }
+
+    /// One line for an outcome that is worth one.
+    pub fn headline(&self) -> Option<String> {
+        let summaries: Vec<_> = self.changes.iter().map(|change| change.summary.as_str()).collect();
+        match self.status {
+            Status::Changed => Some(summaries.join("; ")),
+            Status::Failed => Some(format!("FAILED: {}", self.error.as_ref()?)),
+            Status::Held if !summaries.is_empty() => {
+                Some(format!("held: {}", self.reason.as_ref()?))
+            }
+            _ => None,
+        }
+    }
+}
+
+impl TaskReport {
+    pub fn is_reboot(&self) -> bool {
+        self.kind == "reboot"
+    }
+}
+
+impl HostReport {
+    pub fn count(&self, status: Status) -> usize {
+        self.tasks.iter().filter(|task| task.outcome.status == status).count()
+    }
+
+    pub fn has_failed(&self) -> bool {
+        self.error.as_ref().is_some_and(|error| !error.is(ErrorKind::Interrupted))
+            || self.count(Status::Failed) > 0
+    }
+
+    pub fn has_reboot(&self, status: Status) -> bool {
+        self.tasks.iter().any(|task| task.is_reboot() && task.outcome.status == status)
+    }
+}

@@ -1,0 +1,20 @@
+//! A host that was reached, as the suites see it.
+
+use std::path::PathBuf;
+
+use fabprov_host::facts::Facts;
+
+use crate::transport::Session;
+
+#[derive(Clone)]
+pub struct Target {
+    pub name: String,
+    pub session: Session,
+    pub facts: Facts,
+    /// Where the other hosts reach it.
+    pub address: String,
+    /// An interpreter whose wheels may hold libnccl and libcublas.
+    pub python: Option<PathBuf>,
+    /// The inventory's programs that do not make it busy.
+    pub daemons: Vec<String>,
+}

@@ -1,0 +1,172 @@
+//! The benchmarks of one node's GPUs, and what NVML says of them.
+
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use serde::{Deserialize, Serialize};
+
+use super::pattern::Faults;
+use crate::metric::Metric;
+use crate::stat::Stat;
+
+/// A speed, and the check of the data that was moved or computed at that speed.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Timing {
+    pub metric: Metric,
+    /// The size of the buffer, or of one matrix.
+    pub bytes: usize,
+    pub stat: Stat,
+    pub faults: Faults,
+}
+
+pub type Timings = Vec<Timing>;
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct OpenGpu {
+    pub pci: String,
+    /// Opens it even if someone is using it.
+    pub force: bool,
+}
+
+/// What the GPU's own wires can carry, in GB/s.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Rates {
+    pub memory_pins: f64,
+    pub pcie: Option<f64>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct ReadTelemetry;
+
+/// Alternates matrix products with the pattern test. Without cuBLAS it is the pattern test alone.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Burn {
+    pub duration: Duration,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Hbm;
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct PatternTest;
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct HostCopies;
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Gemm;
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct PeerCopies {
+    pub pci: Vec<String>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct PeerCopy {
+    /// Positions in the command's list.
+    pub from: usize,
+    pub to: usize,
+    /// Otherwise the driver staged the copy in host memory.
+    pub direct: bool,
+    pub timing: Timing,
+}
+
+/// What the GPU does not report is `None`.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Telemetry {
+    /// How often the throttle reasons were read.
+    pub samples: u32,
+    /// In how many samples each was active.
+    pub throttled: BTreeMap<Throttle, u32>,
+    pub lowest_sm_mhz: Option<u32>,
+    pub lowest_memory_mhz: Option<u32>,
+    pub highest_celsius: Option<u32>,
+    pub highest_watts: Option<u32>,
+    /// The best seen, as the link takes a moment to wake.
+    pub pcie_generation: Option<u32>,
+    pub pcie_width: Option<u32>,
+    /// These three count from when the GPU was opened.
+    pub pcie_replays: Option<u64>,
+    pub corrected_ecc: Option<u64>,
+    pub uncorrected_ecc: Option<u64>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Throttle {
+    ClocksSetByUser,
+    PowerCap,
+    HardwareSlowdown,
+    SoftwareThermal,
+    HardwareThermal,
+    PowerBrake,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct ReadStatus {
+    pub pci: Vec<String>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub enum DriverStatus {
+    /// NVML refuses a kernel module of another version.
+    Mismatched,
+    Working {
+        /// The newest CUDA that it runs: 12080 is 12.8.
+        cuda: Option<i32>,
+        /// In the order asked.
+        gpus: Vec<Result<GpuStatus, Absent>>,
+    },
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub enum Absent {
+    /// This account or container may not open it.
+    Forbidden,
+    Lost(String),
+}
+
+/// What this model of GPU does not have is `None`.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct GpuStatus {
+    pub vbios: Option<String>,
+    pub rows: Option<RemappedRows>,
+    pub ecc_is_on: Option<bool>,
+    /// Since the driver was loaded.
+    pub uncorrected_ecc: Option<u64>,
+    /// Only the throttle reasons are filled in.
+    pub throttle: Telemetry,
+    pub pcie_width: Option<u32>,
+    /// The best that the GPU and its slot agree on. The current one drops at idle.
+    pub best_pcie_generation: Option<u32>,
+    pub pcie_replays: Option<u32>,
+    pub active_nvlinks: u32,
+    pub nvlink_errors: u64,
+    /// The positions of the GPUs whose memory it may not read.
+    pub unreachable_peers: Vec<usize>,
+    pub fabric: Option<FabricStatus>,
+    /// In watts: the enforced limit, and the default.
+    pub power_limits: Option<(u32, u32)>,
+    pub mig_is_on: Option<bool>,
+    pub persistence_is_on: Option<bool>,
+    pub processes: Vec<u32>,
+    /// Each reading that failed, with the reason.
+    pub unread: Vec<String>,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct RemappedRows {
+    pub corrected: u32,
+    pub uncorrected: u32,
+    pub pending: bool,
+    pub failed: bool,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub enum FabricStatus {
+    NotStarted,
+    InProgress,
+    Failed(String),
+    /// With the NVLink domain and its partition, where these span hosts.
+    Ready(Option<String>),
+}

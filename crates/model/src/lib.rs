@@ -1,0 +1,7 @@
+//! What the controller and the agent both speak of. Nothing here does I/O.
+
+pub mod bench;
+pub mod error;
+pub mod metric;
+pub mod ports;
+pub mod stat;

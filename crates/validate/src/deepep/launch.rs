@@ -1,0 +1,148 @@
+//! Starts a test on a team of nodes, and ends it on all of them together.
+
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use fabprov_host::system::spool::Spool;
+use fabprov_model::error::{Error, Result};
+use fabprov_protocol::{Ending, Job};
+use futures_util::future::join_all;
+use parking_lot::Mutex;
+
+use super::mpirun;
+use super::node::Node;
+use super::settings::{Launcher, Settings};
+use super::test::Test;
+
+/// After one node has failed, the others get this long to print their side of it.
+const LAST_WORDS: Duration = Duration::from_secs(3);
+/// A healthy log has some 100 kB. A kernel that has timed out may print without end.
+const LOG_LIMIT: usize = 64 << 20;
+const WATCH_INTERVAL: Duration = Duration::from_millis(200);
+
+pub struct Outcome {
+    /// What each node printed.
+    pub logs: Vec<String>,
+    /// What mpirun itself printed.
+    pub launcher_log: String,
+    /// Of each node's job, or of the one mpirun. An error means that the host was lost.
+    pub endings: Vec<Result<Ending>>,
+    /// Why it was taken to have hung.
+    pub hang: Option<String>,
+}
+
+/// An [`Outcome`] whose logs are still on disk, so that a fleet's need never be in memory at once.
+pub struct Ended {
+    /// Of each job.
+    outputs: Vec<Spool>,
+    /// If the one job was an mpirun, its ranks.
+    ranks: Option<usize>,
+    endings: Vec<Result<Ending>>,
+    hang: Option<String>,
+}
+
+impl Ended {
+    pub fn read(self) -> Outcome {
+        let read = |output: &Spool| output.read().unwrap_or_else(|why| format!("fabprov: {why}\n"));
+        let logs: Vec<_> = self.outputs.iter().map(read).collect();
+        let (logs, launcher_log) = match self.ranks {
+            Some(ranks) => mpirun::split(&logs.concat(), ranks),
+            None => (logs, String::new()),
+        };
+        Outcome { logs, launcher_log, endings: self.endings, hang: self.hang }
+    }
+}
+
+struct Watch {
+    /// With the bytes that each holds.
+    outputs: Vec<(Spool, usize)>,
+    /// Why a line could not be kept.
+    lost_output: Option<Error>,
+    last_heard: Instant,
+    first_failure: Option<Instant>,
+}
+
+pub async fn run(test: Test, team: &[&Node<'_>], settings: &Settings) -> Ended {
+    let invocations =
+        team.iter().enumerate().map(|(rank, node)| node.invocation(test, team, rank, settings));
+    let is_mpirun = settings.launcher == Launcher::Mpirun && team.len() > 1;
+    let mut jobs = match is_mpirun {
+        true => vec![mpirun::job(team, invocations, settings.deadline.0)],
+        false => Vec::from_iter(invocations.map(|it| Job {
+            env: it.env,
+            cwd: Some(it.folder),
+            ..Job::new(it.argv, settings.deadline.0)
+        })),
+    };
+    jobs.iter_mut().for_each(|job| job.merge_stderr = true);
+    let (outputs, endings, hang) = supervise(team, jobs, settings).await;
+    Ended { outputs, ranks: is_mpirun.then_some(team.len()), endings, hang }
+}
+
+async fn supervise(
+    team: &[&Node<'_>],
+    jobs: Vec<Job>,
+    settings: &Settings,
+) -> (Vec<Spool>, Vec<Result<Ending>>, Option<String>) {
+    let outputs = jobs.iter().map(|_| Default::default()).collect();
+    let watch =
+        Watch { outputs, lost_output: None, last_heard: Instant::now(), first_failure: None };
+    let watch = Arc::new(Mutex::new(watch));
+    let ids: Vec<_> = jobs.iter().map(|job| job.id).collect();
+    let running = team.iter().zip(jobs).enumerate().map(|(index, (node, job))| {
+        let (watch, listener) = (&watch, watch.clone());
+        async move {
+            let keep = move |line: String| listener.lock().hear(index, &line);
+            let ending = node.target.session.run_job(job, keep).await.map(|end| end.ending);
+            if ending != Ok(Ending::Exited(0)) {
+                watch.lock().first_failure.get_or_insert_with(Instant::now);
+            }
+            ending
+        }
+    });
+    let mut running = std::pin::pin!(join_all(running));
+    let mut fell_silent = false;
+    let endings = loop {
+        if let Ok(endings) = tokio::time::timeout(WATCH_INTERVAL, &mut running).await {
+            break endings;
+        }
+        let (last_heard, first_failure) = {
+            let watch = watch.lock();
+            (watch.last_heard, watch.first_failure)
+        };
+        fell_silent = first_failure.is_none() && last_heard.elapsed() > settings.silence.0;
+        if fell_silent || first_failure.is_some_and(|time| time.elapsed() > LAST_WORDS) {
+            team.iter().zip(&ids).for_each(|(node, id)| node.target.session.stop_job(*id));
+            break running.await;
+        }
+    };
+    let time = humantime::format_duration;
+    let hang = match (fell_silent, endings.contains(&Ok(Ending::TimedOut))) {
+        (true, _) => Some(format!("it printed nothing for {}", time(settings.silence.0))),
+        (_, true) => Some(format!("it had not ended after {}", time(settings.deadline.0))),
+        _ => None,
+    };
+    let mut watch = watch.lock();
+    // Part of a log proves nothing, about the test or the host.
+    if let Some(error) = &watch.lost_output {
+        return (
+            Vec::from_iter(ids.iter().map(|_| Spool::default())),
+            vec![Err(error.clone()); ids.len()],
+            None,
+        );
+    }
+    (watch.outputs.drain(..).map(|(output, _)| output).collect(), endings, hang)
+}
+
+impl Watch {
+    /// Past the limit a test counts as silent, so it is stopped and can't pass.
+    fn hear(&mut self, job: usize, line: &str) {
+        let Some((output, bytes)) = self.outputs.get_mut(job) else { return };
+        if *bytes < LOG_LIMIT && self.lost_output.is_none() {
+            self.last_heard = Instant::now();
+            *bytes += line.len() + 1;
+            let rest = if *bytes >= LOG_LIMIT { "fabprov: the rest was not kept\n" } else { "" };
+            self.lost_output = output.append(&format!("{line}\n{rest}")).err();
+        }
+    }
+}

@@ -1,0 +1,110 @@
+//! The inventory's `[slurm]` or `[kubernetes]`.
+
+use fabprov_fleet::config::Inventory;
+use fabprov_fleet::events::{EventKind, Events};
+use fabprov_fleet::transport::Session;
+use fabprov_model::error::{Error, Result};
+
+use super::kubernetes::{self, Kubernetes};
+use super::slurm::{self, Slurm};
+use crate::{Settings, Severity, Suite, Validation};
+
+pub enum Scheduler {
+    Slurm(slurm::Settings),
+    Kubernetes(kubernetes::Settings),
+}
+
+impl Scheduler {
+    pub fn of(inventory: &Inventory) -> Result<Option<Self>> {
+        Ok(match (&inventory.slurm, &inventory.kubernetes) {
+            (Some(_), Some(second)) => {
+                let error = Error::new("the inventory has both [slurm] and [kubernetes]");
+                return Err(error.at(second.location()).hint("give each its own inventory"));
+            }
+            (Some(table), None) => Some(Self::Slurm(table.decode()?)),
+            (None, Some(table)) => Some(Self::Kubernetes(
+                table.decode::<kubernetes::Settings>()?.beside(&inventory.folder),
+            )),
+            (None, None) => None,
+        })
+    }
+
+    /// The job, if the settings say enough to write it without asking the cluster.
+    pub fn render_unaided(&self, settings: &Settings) -> Option<String> {
+        settings.profiles.named.as_ref()?;
+        Some(match self {
+            Self::Slurm(own) => slurm::render_unaided(own, settings, own.nodes.as_ref()?),
+            Self::Kubernetes(own) => kubernetes::render_unaided(own, settings, own.nodes.as_ref()?),
+        })
+    }
+
+    /// The job that [`Self::validate`] would submit.
+    pub async fn render(&self, session: &Session, settings: &Settings) -> Result<String> {
+        let (mut found, events) = (Validation::default(), Events::default());
+        let job = match self {
+            Self::Slurm(own) => Slurm::survey(own, settings, session, &events, &mut found)
+                .await
+                .map(|(slurm, nodes)| slurm.render(&nodes)),
+            Self::Kubernetes(own) => {
+                Kubernetes::survey(own, settings, session, &events, &mut found)
+                    .await
+                    .map(|(kubernetes, nodes)| kubernetes.render(&nodes))
+            }
+        };
+        job.ok_or_else(|| {
+            let reasons =
+                found.findings.iter().filter(|finding| finding.severity != Severity::Warning);
+            let reasons =
+                reasons.map(|finding| format!("{}: {}", finding.subject, finding.evidence));
+            Error::new("cannot work out the job from the cluster")
+                .with_output(Vec::from_iter(reasons).join("\n"))
+                .hint("with `profile` and `nodes` set, --render needs no cluster")
+        })
+    }
+
+    /// `session` is where the scheduler's commands run. `keep` leaves Kubernetes' job in place.
+    pub async fn validate(
+        &self,
+        session: &Session,
+        settings: &Settings,
+        keep: bool,
+        events: &Events,
+    ) -> Validation {
+        let mut found = Validation::default();
+        match self {
+            Self::Slurm(own) => {
+                if let Some((slurm, nodes)) =
+                    Slurm::survey(own, settings, session, events, &mut found).await
+                {
+                    slurm.validate(&nodes, &mut found).await;
+                }
+            }
+            Self::Kubernetes(own) => {
+                if let Some((kubernetes, nodes)) =
+                    Kubernetes::survey(own, settings, session, events, &mut found).await
+                {
+                    kubernetes.keeping(keep).validate(&nodes, &mut found).await;
+                }
+            }
+        }
+        found.conclude()
+    }
+}
+
+/// One job's line of progress, which goes when this does.
+pub(super) struct Progress<'a> {
+    pub events: &'a Events,
+    pub label: &'a str,
+}
+
+impl Progress<'_> {
+    pub fn show(&self, news: String) {
+        self.events.emit(self.label, Suite::NcclTests.name(), EventKind::Line(news));
+    }
+}
+
+impl Drop for Progress<'_> {
+    fn drop(&mut self) {
+        self.events.emit(self.label, Suite::NcclTests.name(), EventKind::Ended(None));
+    }
+}
