@@ -1,14 +1,15 @@
 //! Where Slurm's or Kubernetes' commands run: on a login node, or here.
 
 use fabprov_fleet::config::{Inventory, expand_hosts};
-use fabprov_fleet::transport::{AgentBinary, Connector, Route, Session};
+use fabprov_fleet::events::Events;
+use fabprov_fleet::transport::{Connector, Handle, Local, Operator};
 use fabprov_model::error::{Error, Result};
 use fabprov_validate::nccl_tests::Scheduler;
 use fabprov_validate::{Code, Finding, Subject};
 
 pub struct Access {
-    agent: AgentBinary,
-    login: Option<(String, Connector, Route)>,
+    handle: Handle,
+    login: Option<String>,
 }
 
 impl Access {
@@ -19,8 +20,14 @@ impl Access {
             (Scheduler::Slurm(slurm), _) => slurm.login.as_deref(),
             (Scheduler::Kubernetes(_), _) => None,
         };
-        let agent = AgentBinary::load()?;
-        let Some(name) = name else { return Ok(Self { agent, login: None }) };
+        let connector =
+            Connector::new(Operator::new(Events::default(), super::prompt::ask_operator))?;
+        let Some(name) = name else {
+            return Ok(Self {
+                handle: connector.through("localhost", Local::default()),
+                login: None,
+            });
+        };
         if !expand_hosts(name).is_ok_and(|names| names == [name]) {
             return Err(Error::new(format!(
                 "`login` under [slurm] is {name:?}, which is not one host"
@@ -30,20 +37,17 @@ impl Access {
         let listed = inventory.hosts.iter().find(|host| host.name == name);
         let (address, ssh) =
             listed.map_or((name, &inventory.ssh), |host| (&host.address, &host.ssh));
-        let connector = Connector::new(AgentBinary::load()?).asking(super::prompt::ask_operator);
         let route = connector.resolve(address, ssh).await?;
-        Ok(Self { agent, login: Some((name.to_owned(), connector, route)) })
+        Ok(Self { handle: connector.over_ssh(name, route), login: Some(name.to_owned()) })
     }
 
-    pub async fn open(&self) -> Result<Session> {
-        match &self.login {
-            Some((_, connector, route)) => Ok(connector.connect(route).await?),
-            None => Session::local(&self.agent).await,
-        }
+    pub async fn open(&self) -> Result<Handle> {
+        self.handle.connect().await?;
+        Ok(self.handle.clone())
     }
 
     pub fn lost(&self, error: &Error) -> Finding {
-        let subject = self.login.as_ref().map_or(Subject::Fleet, |(name, ..)| Subject::host(name));
+        let subject = self.login.as_ref().map_or(Subject::Fleet, |name| Subject::host(name));
         let finding = Finding::new(Code::HOST_LOST, subject, error);
         Finding { fix: error.details().hint.clone().unwrap_or(finding.fix), ..finding }
     }

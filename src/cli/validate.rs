@@ -6,6 +6,7 @@ use clap::Args;
 use fabprov_fleet::config::Project;
 use fabprov_fleet::engine;
 use fabprov_fleet::engine::Fleet;
+use fabprov_fleet::transport::Operator;
 use fabprov_model::error::{Error, Result};
 use fabprov_validate::nccl_tests::Scheduler;
 use fabprov_validate::{self, Code, Finding, Settings, Subject, Suite, Target, Validation};
@@ -102,7 +103,11 @@ impl Validate {
         let mut fleet = None;
         let (hosts, targets, states) = match &project {
             None => {
-                let (host, target, states) = engine::local(&suites.settings.profiles).await?;
+                let (host, target, states) = engine::local(
+                    &suites.settings.profiles,
+                    Operator::new(events.clone(), ask_operator),
+                )
+                .await?;
                 (vec![host], vec![target], states)
             }
             Some(_) if over_ssh.is_empty() => Default::default(),
@@ -137,11 +142,11 @@ impl Validate {
         }
         if let Some((scheduler, access)) = scheduled {
             match access.open().await {
-                Ok(session) => {
-                    let found = scheduler.validate(&session, &suites.settings, self.keep, &events);
+                Ok(handle) => {
+                    let found = scheduler.validate(&handle, &suites.settings, self.keep, &events);
                     validation.absorb(found.await);
                     validation.suites.push(Suite::NcclTests);
-                    session.close().await;
+                    handle.close().await;
                 }
                 Err(error) => validation.add(access.lost(&error)),
             }
@@ -161,8 +166,8 @@ async fn render(
     let job = match scheduler.render_unaided(settings) {
         Some(job) => job,
         None => {
-            let session = Access::to(scheduler, &project.inventory).await?.open().await?;
-            scheduler.render(&session, settings).await?
+            let handle = Access::to(scheduler, &project.inventory).await?.open().await?;
+            scheduler.render(&handle, settings).await?
         }
     };
     if json {

@@ -1,7 +1,9 @@
 //! The program that is pushed to hosts. It answers requests on standard input and output.
 #![cfg(target_os = "linux")]
 
+mod answers;
 pub mod bench;
+mod context;
 mod jobs;
 mod journal;
 mod lock;
@@ -14,15 +16,19 @@ mod workers;
 
 use std::process::ExitCode;
 
+use context::Caller;
 use fabprov_model::error::{Context, Error, Result};
 use nix::sys::stat::{Mode, umask};
-use server::Caller;
 
 pub fn main() -> ExitCode {
     // What is installed must not depend on the login's umask.
     umask(Mode::from_bits_truncate(0o022));
     let result = match std::env::args().nth(1).as_deref() {
-        Some("serve") => serve(Caller::Controller),
+        Some("serve") => {
+            // On the controller's own machine, this puts it out of the reach of the terminal and Ctrl-C.
+            let _ = nix::unistd::setsid();
+            serve(Caller::Controller)
+        }
         Some(root::SERVE) => {
             println!("{}", root::READY);
             serve(Caller::Agent)
@@ -42,7 +48,7 @@ pub fn main() -> ExitCode {
 fn serve(caller: Caller) -> Result<()> {
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build();
     let runtime = runtime.context("starting the runtime")?;
-    runtime.block_on(server::serve(caller));
+    runtime.block_on(server::serve(caller, tokio::io::stdin(), tokio::io::stdout()));
     // A read of a silent connection would never return.
     runtime.shutdown_background();
     Ok(())

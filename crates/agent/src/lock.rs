@@ -18,7 +18,7 @@ use fabprov_host::system::files::IoContext;
 use fabprov_host::system::process::{Progress, is_stopped};
 use fabprov_host::system::{files, state_dir};
 use fabprov_model::error::{Context, Error, Result};
-use fabprov_protocol::Holder;
+use fabprov_protocol::{HEARTBEAT, Holder};
 use nix::sys::socket::getsockopt;
 use nix::sys::socket::sockopt::PeerCredentials;
 use parking_lot::Mutex;
@@ -151,7 +151,7 @@ impl Locks {
         progress: &Progress,
         attempt: impl Fn() -> Result<Result<T, Rival>>,
     ) -> Result<T> {
-        let (mut blocked_since, mut announced) = (Instant::now(), false);
+        let (mut blocked_since, mut announced) = (Instant::now(), None::<Instant>);
         loop {
             let rival = match attempt()? {
                 Ok(lock) => return Ok(lock),
@@ -165,7 +165,8 @@ impl Locks {
                         .hint("list each machine once in the inventory"));
                 }
                 if (is_ours || *abandoned) && rival.stopped_agent().is_none() {
-                    if !std::mem::replace(&mut announced, true) {
+                    if announced.is_none_or(|time| time.elapsed() > HEARTBEAT) {
+                        announced = Some(Instant::now());
                         progress("waiting for the steps that an earlier connection started".into());
                     }
                     blocked_since = Instant::now();

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use fabprov_host::resources::{Received, Step};
 use fabprov_host::system::sha256;
 use fabprov_model::error::{Context, Error, Result};
-use fabprov_protocol::Chunk;
+use fabprov_protocol::request::Chunk;
 use parking_lot::Mutex;
 
 /// By task. They stay in memory, as a plan must write nothing.

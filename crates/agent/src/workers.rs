@@ -8,10 +8,9 @@ use std::sync::{Arc, Mutex, PoisonError};
 use std::time::Duration;
 use std::{env, fs};
 
-use fabprov_model::bench::{
-    AnyAnswer, AnyCommand, Failure, FailureKind, Launch, Outcome, Reply, Request,
-};
+use fabprov_model::bench::{AnyAnswer, AnyCommand, Failure, FailureKind, Launch, Outcome};
 use fabprov_model::error::{Context, Result};
+use fabprov_protocol::request::RunBench;
 use tempfile::TempDir;
 use tokio::io::{AsyncBufReadExt, AsyncReadExt, AsyncWriteExt, BufReader, Lines};
 use tokio::process::{Child, ChildStderr, ChildStdout, Command};
@@ -38,21 +37,16 @@ struct Slot {
 }
 
 impl Workers {
-    pub async fn handle(&self, request: Request) -> Reply {
-        match request {
-            Request::Run { worker, launch, command, deadline } => {
-                let slot = self.slot(worker);
-                Reply::Ran(Box::new(slot.run(launch, command, deadline).await))
-            }
-            Request::Stop { worker } => {
-                // The slot stays, so that a command that was overtaken starts nothing.
-                let slot = self.slot(worker);
-                slot.stopped.cancel();
-                if let Some(worker) = slot.worker.lock().await.take() {
-                    worker.finish().await;
-                }
-                Reply::Stopped
-            }
+    pub async fn run(&self, request: RunBench) -> Outcome<AnyAnswer> {
+        self.slot(request.worker).run(request.launch, request.command, request.deadline).await
+    }
+
+    pub async fn stop(&self, worker: u64) {
+        // The slot stays, so that a command that was overtaken starts nothing.
+        let slot = self.slot(worker);
+        slot.stopped.cancel();
+        if let Some(worker) = slot.worker.lock().await.take() {
+            worker.finish().await;
         }
     }
 

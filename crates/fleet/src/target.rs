@@ -4,12 +4,12 @@ use std::path::PathBuf;
 
 use fabprov_host::facts::Facts;
 
-use crate::transport::Session;
+use crate::transport::Handle;
 
 #[derive(Clone)]
 pub struct Target {
     pub name: String,
-    pub session: Session,
+    pub handle: Handle,
     pub facts: Facts,
     /// Where the other hosts reach it.
     pub address: String,

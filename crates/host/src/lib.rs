@@ -6,3 +6,5 @@
 pub mod facts;
 pub mod resources;
 pub mod system;
+
+pub const SOURCE_HASH: &str = env!("SOURCE_HASH");

@@ -37,6 +37,10 @@ pub enum ErrorKind {
     CutShort,
     /// The host answers, but is locked by another run, or its journal can't be used.
     Refused,
+    /// The host's key is not the one that is known. Trying again can't help, and must not.
+    HostKey,
+    /// The agent and the controller are not one build.
+    OtherBuild,
     /// sudo is missing, or refuses.
     NoRoot,
     /// Ctrl-C came first.

@@ -5,3 +5,5 @@ pub mod error;
 pub mod metric;
 pub mod ports;
 pub mod stat;
+
+pub const SOURCE_HASH: &str = env!("SOURCE_HASH");

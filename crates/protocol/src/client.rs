@@ -9,11 +9,18 @@ use parking_lot::Mutex;
 use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::sync::oneshot;
 
-use super::{Answer, Call, Outbox, Reply, Request, incoming};
+use crate::frames::{Outbox, incoming};
+use crate::messages::{Answer, Call, Reply, Request};
+
+/// What is heard of a call before its answer.
+pub enum Notice {
+    Line(String),
+    Waiting,
+}
 
 struct Waiting {
-    reply: oneshot::Sender<Result<Reply>>,
-    progress: Box<dyn Fn(String) + Send>,
+    reply: oneshot::Sender<Result<Box<Reply>>>,
+    listener: Box<dyn Fn(Notice) + Send>,
 }
 
 #[derive(Default)]
@@ -25,7 +32,8 @@ struct Calls {
 
 #[derive(Clone)]
 pub struct Client {
-    outbox: Outbox,
+    /// Taking it ends the agent's input.
+    outbox: Arc<Mutex<Option<Outbox>>>,
     calls: Arc<Mutex<Calls>>,
 }
 
@@ -36,30 +44,30 @@ impl Client {
     ) -> Self {
         let calls = Arc::new(Mutex::new(Calls::default()));
         tokio::spawn(deliver_answers(reader, calls.clone()));
-        Self { outbox: Outbox::spawn(writer).0, calls }
+        Self { outbox: Arc::new(Mutex::new(Some(Outbox::spawn(writer).0))), calls }
     }
 
     /// Sends at once, not when awaited, so that calls reach the agent in the order they were made.
-    pub fn call<P: Fn(String) + Send + 'static>(
+    pub fn call<L: Fn(Notice) + Send + 'static>(
         &self,
         request: Request,
         as_root: bool,
-        progress: P,
-    ) -> impl Future<Output = Result<Reply>> + use<P> {
+        listener: L,
+    ) -> impl Future<Output = Result<Reply>> + use<L> {
         let (reply, answered) = oneshot::channel();
         let mut calls = self.calls.lock();
         calls.last_id += 1;
         let id = calls.last_id;
-        let sent = match &calls.closed {
-            Some(error) => Err(error.clone()),
-            None => self.outbox.send(&Call { id, as_root, request }),
+        let sent = match (&calls.closed, &*self.outbox.lock()) {
+            (None, Some(outbox)) => outbox.send(&Call { id, as_root, request }),
+            (why, _) => Err(why.clone().unwrap_or_else(connection_lost)),
         };
         if sent.is_ok() {
-            calls.waiting.insert(id, Waiting { reply, progress: Box::new(progress) });
+            calls.waiting.insert(id, Waiting { reply, listener: Box::new(listener) });
         }
         async move {
             sent?;
-            answered.await.unwrap_or_else(|_| Err(connection_lost()))
+            answered.await.unwrap_or_else(|_| Err(connection_lost())).map(|reply| *reply)
         }
     }
 
@@ -68,13 +76,20 @@ impl Client {
         self.calls.lock().closed.clone()
     }
 
-    /// Fails every call with this error, those in flight and those to come.
+    /// Fails every call with this error, those in flight and those to come, and hangs up.
     pub fn give_up(&self, error: Error) {
         self.calls.lock().close(error);
+        self.outbox.lock().take();
     }
 }
 
 impl Calls {
+    fn notify(&self, id: u64, notice: Notice) {
+        if let Some(call) = self.waiting.get(&id) {
+            (call.listener)(notice);
+        }
+    }
+
     fn close(&mut self, error: Error) {
         let error = self.closed.get_or_insert(error);
         for (_, call) in self.waiting.drain() {
@@ -84,7 +99,7 @@ impl Calls {
 }
 
 /// The loss of root's agent reaches the controller as this too, through the other agent.
-fn connection_lost() -> Error {
+pub fn connection_lost() -> Error {
     Error::new("the connection to the agent was lost")
         .hint("run the command again: it carries on from the host's own state")
         .of_kind(ErrorKind::Lost)
@@ -94,11 +109,8 @@ async fn deliver_answers(reader: impl AsyncRead + Unpin, calls: Arc<Mutex<Calls>
     let mut answers = incoming::<Answer>(reader);
     let error = loop {
         match answers.next().await {
-            Some(Ok(Answer::Progress { id, line })) => {
-                if let Some(call) = calls.lock().waiting.get(&id) {
-                    (call.progress)(line);
-                }
-            }
+            Some(Ok(Answer::Progress { id, line })) => calls.lock().notify(id, Notice::Line(line)),
+            Some(Ok(Answer::Waiting { id })) => calls.lock().notify(id, Notice::Waiting),
             Some(Ok(Answer::Done { id, result })) => {
                 if let Some(call) = calls.lock().waiting.remove(&id) {
                     let _ = call.reply.send(result);

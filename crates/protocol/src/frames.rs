@@ -21,12 +21,14 @@ fn codec() -> LengthDelimitedCodec {
     LengthDelimitedCodec::builder().max_frame_length(MAX_FRAME_BYTES).new_codec()
 }
 
+pub fn raw_frames(reader: impl AsyncRead + Unpin) -> impl Stream<Item = Result<Bytes>> + Unpin {
+    FramedRead::new(reader, codec()).map(|frame| Ok(frame.context("reading a message")?.freeze()))
+}
+
 pub fn incoming<T: DeserializeOwned>(
     reader: impl AsyncRead + Unpin,
 ) -> impl Stream<Item = Result<T>> + Unpin {
-    FramedRead::new(reader, codec()).map(|frame| {
-        serde_json::from_slice(&frame.context("reading a message")?).context("decoding a message")
-    })
+    raw_frames(reader).map(|frame| serde_json::from_slice(&frame?).context("decoding a message"))
 }
 
 /// Sends without waiting, in order. The stream is closed when the last clone is dropped.

@@ -24,7 +24,7 @@ pub use fabprov_fleet::target::Target;
 use fabprov_model::bench::gpu::Telemetry;
 use fabprov_model::error::{Error, Result};
 pub use fabprov_model::metric;
-use fabprov_protocol::Request;
+use fabprov_protocol::request::Ping;
 pub use finding::{Finding, Subject};
 use futures_util::future::join_all;
 pub use measurement::{Conditions, Detail, Measurement, figure, size};
@@ -212,8 +212,8 @@ pub async fn run(
 
 async fn obstacle(target: &Target, force: bool) -> Option<Finding> {
     let users = match force {
-        true => target.session.call(Request::Ping).await.map(|_| Vec::new()),
-        false => target.session.users(&target.daemons).await,
+        true => target.handle.call(Ping).await.map(|_| Vec::new()),
+        false => target.handle.users(&target.daemons).await,
     };
     let (code, evidence) = match users {
         Ok(users) if users.is_empty() => return None,

@@ -8,7 +8,7 @@ use fabprov_host::facts::health::{Query, Startup};
 use fabprov_host::facts::ports::{LinkLayer, Port, State};
 use fabprov_host::facts::rails::Source;
 use fabprov_model::bench::gpu::{DriverStatus, FabricStatus, ReadStatus};
-use fabprov_protocol::{Reply, Request};
+use fabprov_protocol::request::ReadFacts;
 use tokio::time::{Instant, sleep, timeout};
 
 use super::health::probe;
@@ -58,8 +58,7 @@ pub async fn wait(target: &mut Target, settings: &Settings, events: &Events) {
 }
 
 async fn refresh(target: &mut Target, settings: &Settings, deadline: Duration) {
-    let Ok(Ok(Reply::Facts(now))) = timeout(deadline, target.session.call(Request::Facts)).await
-    else {
+    let Ok(Ok(now)) = timeout(deadline, target.handle.call(ReadFacts)).await else {
         return;
     };
     let facts = &mut target.facts;

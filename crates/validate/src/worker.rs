@@ -4,17 +4,11 @@ use std::sync::Mutex;
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::Duration;
 
-use fabprov_model::bench::{
-    Command, Failure, FailureKind, Launch, Library, Outcome, Reply, Request,
-};
-use fabprov_protocol as protocol;
+use fabprov_model::bench::{Command, Failure, FailureKind, Launch, Library, Outcome};
+use fabprov_protocol::request::RunBench;
 use futures_util::future::join_all;
-use tokio::time::timeout;
 
 use super::Target;
-
-/// The agent keeps the deadline. This much later, it is the host that has stopped answering.
-const AGENT_GRACE: Duration = Duration::from_secs(30);
 
 /// The process starts with the first command. Call `stop`, or it lasts as long as the connection.
 pub struct Worker<'a> {
@@ -59,30 +53,18 @@ impl<'a> Worker<'a> {
     pub async fn run_for<C: Command>(&self, duration: Duration, command: C) -> Outcome<C::Answer> {
         let launch = self.launch.lock().ok().and_then(|mut launch| launch.take());
         let deadline = duration + self.deadline;
-        let request = Request::Run { worker: self.id, launch, command: command.into(), deadline };
-        let answer = match self.call(request, deadline).await? {
-            Reply::Ran(outcome) => C::answer((*outcome)?),
-            Reply::Stopped => None,
-        };
-        answer.ok_or_else(|| Failure::failed("the worker answered a different question"))
+        let request = RunBench { worker: self.id, launch, command: command.into(), deadline };
+        let outcome = self.target.handle.call(request).await;
+        let outcome = outcome.map_err(|error| Failure { kind: FailureKind::Unreachable, error })?;
+        C::answer(outcome?)
+            .ok_or_else(|| Failure::failed("the worker answered a different question"))
     }
 
     pub async fn stop(&self) {
-        // A host that is lost has been reported by the command that found it so.
-        let _ = self.call(Request::Stop { worker: self.id }, Duration::ZERO).await;
+        self.target.handle.stop_worker(self.id).await;
     }
 
     pub async fn stop_all(workers: impl IntoIterator<Item = &'a Self>) {
         join_all(workers.into_iter().map(Self::stop)).await;
-    }
-
-    async fn call(&self, request: Request, deadline: Duration) -> Outcome<Reply> {
-        let call = self.target.session.call(protocol::Request::Bench(Box::new(request)));
-        match timeout(deadline + AGENT_GRACE, call).await {
-            Ok(Ok(protocol::Reply::Bench(reply))) => Ok(reply),
-            Ok(Ok(other)) => Err(other.unexpected().into()),
-            Ok(Err(error)) => Err(Failure { kind: FailureKind::Unreachable, error }),
-            Err(_) => Err(FailureKind::Unreachable.because("the host stopped answering")),
-        }
     }
 }

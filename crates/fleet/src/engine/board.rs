@@ -6,7 +6,8 @@ use std::collections::{BTreeMap, BTreeSet};
 use fabprov_host::resources::{Diff, Lock, Modprobe, Outputs, Role, Step};
 use fabprov_host::system::sha256;
 use fabprov_model::error::{Error, ErrorKind, Result};
-use fabprov_protocol::{Journals, Origin, Reply, Request};
+use fabprov_protocol::request::{Assess, WriteJournal};
+use fabprov_protocol::{Journals, Origin, Rpc};
 use minijinja::Value;
 use tokio::sync::{Mutex, OnceCell};
 
@@ -18,6 +19,7 @@ use super::rollout::Passage;
 use crate::config::{Graph, Scope, TaskId};
 use crate::report::{Outcome, Status, UnpaidDebt};
 use crate::states::StateId;
+use crate::transport::CallOptions;
 
 pub struct Board<'a> {
     pub pass: &'a Pass<'a>,
@@ -163,9 +165,7 @@ impl<'a> Board<'a> {
 
     pub async fn refresh_facts(&self) -> Result<()> {
         let _turn = self.refreshing.lock().await;
-        // Cleared first, so that a change that ends meanwhile sets it again.
-        if self.link.facts_are_stale.replace(false) {
-            self.link.refresh_facts().await.inspect_err(|_| self.link.facts_are_stale.set(true))?;
+        if self.link.refresh_stale_facts().await? {
             self.scope.borrow_mut().set_facts(&self.link.facts());
         }
         Ok(())
@@ -181,11 +181,17 @@ impl<'a> Board<'a> {
         let Journals { login, root } = self.debts.borrow().journals();
         // Root's first: a debt that moves there may be in both for a moment, but never in neither.
         if flushed.root != root {
-            self.link.write_journal(root.clone(), true).await?;
+            self.link
+                .handle
+                .call_with(
+                    WriteJournal(root.clone()),
+                    &CallOptions { as_root: true, progress: None },
+                )
+                .await?;
             flushed.root = root;
         }
         if let Some(login) = login.filter(|login| flushed.login.as_ref() != Some(login)) {
-            self.link.write_journal(login.clone(), false).await?;
+            self.link.handle.call(WriteJournal(login.clone())).await?;
             flushed.login = Some(login);
         }
         Ok(())
@@ -268,15 +274,15 @@ impl<'a> Board<'a> {
     }
 
     pub async fn assess(&self, id: TaskId, step: &Step) -> Result<Diff> {
-        let request = Request::Assess { step: Box::new(step.clone()), after: Vec::new() };
-        match self.call(id, request).await? {
-            Reply::Assessed(Some(diff)) => Ok(diff),
-            other => Err(other.unexpected()),
-        }
+        self.call(id, Assess(step.clone())).await
     }
 
-    pub async fn call(&self, id: TaskId, request: Request) -> Result<Reply> {
-        self.link.call(&self.graph[id].name, request, self.graph[id].as_root).await
+    pub fn call_options(&self, id: TaskId) -> CallOptions {
+        self.link.handle.options(&self.graph[id].name, self.graph[id].as_root)
+    }
+
+    pub async fn call<R: Rpc>(&self, id: TaskId, request: R) -> Result<R::Answer> {
+        self.link.handle.call_with(request, &self.call_options(id)).await
     }
 
     /// What a diff comes to: in an apply, one whose changes have been made.

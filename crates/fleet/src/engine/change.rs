@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use fabprov_host::resources::{Converged, Diff, Role, Step};
 use fabprov_model::error::{Error, ErrorKind, Result};
-use fabprov_protocol::{Reply, Request, Ticket};
+use fabprov_protocol::request::{Converge, Ticket};
 
 use super::board::Board;
 use crate::config::TaskId;
@@ -85,7 +85,7 @@ impl Board<'_> {
                 Some(why) if !may_disrupt => Converged::WouldDisrupt(why),
                 _ => {
                     // Asked last, as the waits for the gate and for the locks can be long.
-                    if may_disrupt && let Some(obstacle) = self.busy(id).await? {
+                    if may_disrupt && let Some(obstacle) = self.busy().await? {
                         return Ok(self.held(id, diff, obstacle));
                     }
                     self.make_change(id, step, &diff, may_disrupt).await?
@@ -165,17 +165,11 @@ impl Board<'_> {
         let new_debtors = self.prepare_change(id, may_disrupt).await?;
         self.link.emit(&task.name, EventKind::Started(expected.summary()));
         let ticket = Ticket::default();
-        let reply = self
-            .call(id, Request::Converge { step: Box::new(step.clone()), may_disrupt, ticket })
-            .await;
+        let result = self.call(id, Converge { step: step.clone(), may_disrupt, ticket }).await;
         self.link.facts_are_stale.set(true);
-        if reply.as_ref().is_err_and(|error| error.is(ErrorKind::Stalled)) {
+        if result.as_ref().is_err_and(|error| error.is(ErrorKind::Stalled)) {
             self.stalled.borrow_mut().push(id);
         }
-        let result = reply.and_then(|reply| match reply {
-            Reply::Converged(converged) => Ok(converged),
-            other => Err(other.unexpected()),
-        });
         // A debt for a change that never happened could cost a needless reboot.
         let nothing_changed = match &result {
             _ if new_debtors.is_empty() => false,

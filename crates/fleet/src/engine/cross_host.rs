@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 
 use fabprov_host::resources::{Peer, Role, Step};
 use fabprov_model::error::Result;
-use fabprov_protocol::{Reply, Request};
+use fabprov_protocol::request::{Confirm, MakeOffer};
 use tokio::sync::{Semaphore, watch};
 
 use super::board::Board;
@@ -134,14 +134,11 @@ impl Board<'_> {
             address: self.link.fabric_address(),
             user: if self.graph[id].as_root { "root".into() } else { facts.user.clone() },
             ssh_port: facts.network.ssh_port.unwrap_or(22),
-            host_key: self.link.session().await?.host_key().map(String::from),
+            host_key: self.link.handle.host_key().await?,
             offer: Default::default(),
         };
         step.situation.peers = vec![own.clone()];
-        own.offer = match self.call(id, Request::Offer(Box::new(step.clone()))).await? {
-            Reply::Offer(offer) => offer,
-            other => return Err(other.unexpected()),
-        };
+        own.offer = self.call(id, MakeOffer(step.clone())).await?;
         meeting.peers.borrow_mut().insert(seats.place, own);
         seats.await_others(id).await;
 
@@ -165,9 +162,10 @@ impl Board<'_> {
         // Even after a failure it stays, as its peers may still be testing against it.
         seats.await_others(id).await;
         let _turn = seats.meetings.turns.acquire().await;
-        let confirmed = match interrupt::is_requested() {
-            true => Ok(Reply::Done),
-            false => self.call(id, Request::Confirm(Box::new(with_peers()))).await,
+        let confirmed = if interrupt::is_requested() {
+            Ok(())
+        } else {
+            self.call(id, Confirm(with_peers())).await
         };
         let mut outcome = result?;
         confirmed?;

@@ -2,7 +2,6 @@
 
 use fabprov_host::resources::Role;
 use fabprov_model::error::{Error, Result};
-use fabprov_protocol::Request;
 
 use super::board::Board;
 use super::rollout::{Arrival, Passage};
@@ -49,7 +48,7 @@ impl Board<'_> {
         })
         .await?;
         // From here on its own journal speaks for it.
-        if self.link.current().is_some() {
+        if self.link.handle.is_connected() {
             self.pass.unseen.remove(&self.link.host.name);
         }
         Ok(())
@@ -83,13 +82,11 @@ impl Board<'_> {
     }
 
     /// Why the host must not be disturbed now.
-    pub async fn busy(&self, id: TaskId) -> Result<Option<String>> {
+    pub async fn busy(&self) -> Result<Option<String>> {
         if self.pass.permissions.is_some_and(|permissions| permissions.force) {
             return Ok(None);
         }
-        // This mends a link that dropped during the wait.
-        self.link.call(&self.graph[id].name, Request::Ping, false).await?;
-        let users = self.link.session().await?.users(&self.link.shared.daemons).await?;
+        let users = self.link.handle.users(&self.link.shared.daemons).await?;
         Ok((!users.is_empty())
             .then(|| format!("the host is busy ({}); --force overrides this", users.join("; "))))
     }

@@ -6,45 +6,20 @@ use std::collections::HashMap;
 use fabprov_host::facts::Scope;
 use fabprov_model::error::{Error, Result};
 use futures_util::future::{join_all, try_join_all};
-use tokio::sync::OnceCell;
 
 use super::board::Board;
 use super::cross_host::Meetings;
-use super::link::Link;
+use super::link::{Link, Shared};
 use super::rollout::Gate;
 use super::unseen::Unseen;
 use super::{DebtOrders, Permissions};
 use crate::config::Project;
-use crate::events::{Ask, Events, Question};
+use crate::events::{Ask, Events};
 use crate::profiles::Profiles;
 use crate::report::HostReport;
 use crate::states::States;
 use crate::target::Target;
-use crate::transport::{AgentBinary, Connector, Route};
-
-/// What the links have in common.
-pub struct Shared<'a> {
-    pub connector: Connector,
-    pub profiles: &'a Profiles,
-    /// The inventory's programs that do not make a host busy.
-    pub daemons: Vec<String>,
-    pub events: Events,
-    pub run: u64,
-    pub states: RefCell<States>,
-    ask: Ask,
-    password: OnceCell<Option<String>>,
-}
-
-impl Shared<'_> {
-    /// The operator is asked once for all hosts.
-    pub async fn sudo_password(&self) -> Option<String> {
-        let ask = self.ask;
-        let ask = || async move {
-            tokio::task::spawn_blocking(move || ask(Question::SudoPassword)).await.ok().flatten()
-        };
-        self.password.get_or_init(ask).await.clone()
-    }
-}
+use crate::transport::{Connector, Operator, Route};
 
 /// One `plan` or `apply` over all hosts.
 pub struct Pass<'a> {
@@ -73,20 +48,17 @@ impl<'a> Fleet<'a> {
         events: Events,
         ask: Ask,
     ) -> Result<Self> {
-        let connector = Connector::new(AgentBinary::load()?).asking(ask);
+        let connector = Connector::new(Operator::new(events.clone(), ask))?;
         let routes =
             project.hosts.iter().map(|(host, _)| connector.resolve(&host.address, &host.ssh));
         let routes = try_join_all(routes).await?;
         refuse_twins(project, &routes)?;
         let shared = std::rc::Rc::new(Shared {
-            connector,
             profiles,
             daemons: project.inventory.busy.ignore.clone(),
             events,
             run: fastrand::u64(..),
             states: RefCell::default(),
-            ask,
-            password: OnceCell::new(),
         });
         let links = project.hosts.iter().zip(routes).map(|((host, scope), route)| {
             let tasks = project
@@ -101,7 +73,8 @@ impl<'a> Fleet<'a> {
                     step.spec.resource().add_to_scope(&mut watched);
                 }
             }
-            Link::new(shared.clone(), host, route, watched)
+            let address = route.host.clone();
+            Link::new(shared.clone(), host, connector.over_ssh(&host.name, route), address, watched)
         });
         Ok(Self { project, links: links.collect(), shared })
     }
@@ -168,7 +141,7 @@ impl<'a> Fleet<'a> {
 
     /// Lets go of the hosts, and gives [`Self::states`].
     pub async fn close(self) -> States {
-        join_all(self.links.iter().map(Link::close)).await;
+        join_all(self.links.iter().map(|link| link.handle.close())).await;
         self.shared.states.take()
     }
 }

@@ -1,25 +1,26 @@
 //! This machine as a host, with no SSH.
 
-use fabprov_host::facts::Scope;
+use fabprov_host::facts::{Facts, Scope};
+use fabprov_host::system;
 use fabprov_model::error::Result;
-use fabprov_protocol::{Reply, Request};
+use fabprov_protocol::request::ReadSnapshot;
 
 use super::link::complete_hcas;
 use crate::profiles::Profiles;
 use crate::report::HostReport;
 use crate::states::States;
 use crate::target::Target;
-use crate::transport::{AgentBinary, Session};
+use crate::transport::{Connector, Local, Operator};
 
-pub async fn local(profiles: &Profiles) -> Result<(HostReport, Target, States)> {
-    let session = Session::local(&AgentBinary::load()?).await?;
-    let mut facts = session.facts().clone();
-    complete_hcas(&mut facts, None, profiles);
+pub async fn local(
+    profiles: &Profiles,
+    operator: Operator,
+) -> Result<(HostReport, Target, States)> {
+    let handle = Connector::new(operator)?.through(&system::hostname(), Local::default());
     let mut states = States::default();
-    let state = match session.call(Request::Snapshot(Scope::default())).await? {
-        Reply::Snapshot(snapshot) => Some(states.add(snapshot)),
-        other => return Err(other.unexpected()),
-    };
+    let state = Some(states.add(handle.call(ReadSnapshot(Scope::default())).await?));
+    let mut facts = Facts::clone(&handle.facts());
+    complete_hcas(&mut facts, None, profiles);
     let name = facts.hostname.clone();
     let host = HostReport {
         name: name.clone(),
@@ -31,7 +32,7 @@ pub async fn local(profiles: &Profiles) -> Result<(HostReport, Target, States)> 
         host,
         Target {
             name,
-            session,
+            handle,
             facts,
             address: "127.0.0.1".into(),
             python: None,

@@ -5,7 +5,7 @@ use std::time::Instant;
 use fabprov_host::resources::{Converged, Step};
 use fabprov_host::system::boot;
 use fabprov_model::error::{Error, ErrorKind, Result};
-use fabprov_protocol::{Reply, Request, Ticket};
+use fabprov_protocol::request::{Confirm, Converge, Ticket};
 
 use super::board::Board;
 use crate::config::TaskId;
@@ -45,7 +45,7 @@ impl Board<'_> {
         };
         if !diff.is_clean() {
             let obstacle = self
-                .busy(id)
+                .busy()
                 .await?
                 .or_else(|| interrupt::is_requested().then(|| "interrupted".into()));
             if let Some(obstacle) = obstacle {
@@ -55,7 +55,7 @@ impl Board<'_> {
             self.link.facts_are_stale.set(true);
             self.restart(id, &step, boot).await?;
             self.link.emit(name, EventKind::Started("checking what the reboot was for".into()));
-            self.call(id, Request::Confirm(Box::new(step))).await?;
+            self.call(id, Confirm(step)).await?;
         }
         self.edit_debts(|debts| debts.pay(name)).await?;
         Ok(self.outcome_of(id, diff))
@@ -94,7 +94,7 @@ impl Board<'_> {
         self.link.emit(&task.name, EventKind::Started("rebooting".into()));
         let is_new = |boot: &str| boot != old_boot && boot::is_well_formed_id(boot);
         let ticket = Ticket::default();
-        let request = Request::Converge { step: Box::new(step.clone()), may_disrupt: true, ticket };
+        let request = Converge { step: step.clone(), may_disrupt: true, ticket };
         let gone = |error: Error| {
             let waited = humantime::format_duration(step.timeout);
             error.context(format!("it did not come back from the reboot (timeout {waited})"))
@@ -104,15 +104,24 @@ impl Board<'_> {
                 .timeout
                 .checked_sub(began.elapsed())
                 .ok_or_else(|| gone(Error::new("it keeps dropping the link, in the same boot")))?;
-            let session = self.link.session().await?;
+            self.link.handle.connect().await?;
+            if is_new(&self.link.facts().boot_id) {
+                break;
+            }
             // Never repeated blindly: on a new connection the host may be in its new boot.
-            match self.link.send(&session, &task.name, request.clone(), task.as_root).await {
-                Ok(Reply::Converged(Converged::Done(diff))) if !diff.is_clean() => {
+            let Some(sent) = self.link.handle.try_send(request.clone(), &self.call_options(id))
+            else {
+                return Err(Error::new("the host stopped answering just before its reboot")
+                    .hint("apply again"));
+            };
+            match sent.await {
+                Ok(Converged::Done(diff)) if !diff.is_clean() => {
                     self.link.emit(
                         &task.name,
                         EventKind::Started("waiting for the host to come back".into()),
                     );
                     self.link
+                        .handle
                         .await_boot(left, |facts| is_new(&facts.boot_id))
                         .await
                         .map_err(gone)?;
@@ -120,6 +129,7 @@ impl Board<'_> {
                 // The shutdown may be what ended the agent.
                 Err(error) if error.is(ErrorKind::CutShort) => self
                     .link
+                    .handle
                     .await_boot(left, |facts| is_new(&facts.boot_id))
                     .await
                     .map_err(gone)?,
@@ -128,7 +138,7 @@ impl Board<'_> {
                         .hint("apply again"));
                 }
                 Err(error) if error.is(ErrorKind::Lost) => {
-                    self.link.await_boot(left, |_| true).await.map_err(gone)?
+                    self.link.handle.await_boot(left, |_| true).await.map_err(gone)?
                 }
                 Err(error) => return Err(error),
             }

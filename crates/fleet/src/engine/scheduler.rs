@@ -7,7 +7,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use fabprov_host::resources::{Diff, Role};
 use fabprov_model::error::{ErrorKind, Result};
-use fabprov_protocol::{Reply, Request};
+use fabprov_protocol::request::AssessAfter;
 use futures_util::future::LocalBoxFuture;
 use futures_util::stream::FuturesUnordered;
 use futures_util::{FutureExt, StreamExt};
@@ -217,21 +217,18 @@ impl<'a> Scheduler<'a> {
             || task.uses("facts") && board.was_touched.get()
             || !board.causes(id).is_empty()
             || !board.applying() && board.first_change_upstream(id).is_some();
-        let Some(session) =
-            board.link.current().filter(|_| !needs_more && !interrupt::is_requested())
+        if needs_more || interrupt::is_requested() {
+            return false;
+        }
+        // A skip holds only if nothing upstream changes the facts, so it waits for its turn.
+        let Ok(Ok(step)) = board.step(id) else { return false };
+        let Some(call) =
+            board.link.handle.try_send(AssessAfter { step, after }, &board.call_options(id))
         else {
             return false;
         };
-        // A skip holds only if nothing upstream changes the facts, so it waits for its turn.
-        let Ok(Ok(step)) = board.step(id) else { return false };
-        let call = board.link.send(
-            &session,
-            &task.name,
-            Request::Assess { step: Box::new(step), after },
-            task.as_root,
-        );
-        let answer = move |reply: Result<Reply>| match reply {
-            Ok(Reply::Assessed(diff)) => diff.map(Ok),
+        let answer = move |reply: Result<Option<Diff>>| match reply {
+            Ok(diff) => diff.map(Ok),
             Err(error) if !ASKED_AGAIN.iter().any(|kind| error.is(*kind)) => Some(Err(error)),
             _ => None,
         };

@@ -1,21 +1,17 @@
 //! Starts the agent on a host, uploading it only if the host has no copy with the right hash.
 
-use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
 use std::time::Duration;
 
 use fabprov_model::error::{Context, Error, Result};
-use fabprov_protocol::Client;
-use parking_lot::Mutex;
-use russh::{ChannelMsg, ChannelReadHalf};
 use tokio::io::{AsyncBufRead, AsyncBufReadExt, AsyncReadExt, AsyncWriteExt};
-use tokio_util::io::StreamReader;
 
-use super::connector::Connection;
-use super::{AgentBinary, Session};
+use super::agent_binary::AgentBinary;
+use super::dialer::{Dialer, Pipes};
+use super::session::Session;
 
 const UPLOAD_TIMEOUT: Duration = Duration::from_secs(300);
 const MAX_NOISE_BYTES: u64 = 1 << 20;
-const KEPT_STDERR_BYTES: usize = 4096;
 
 /// It goes through any login shell as one quoted word, so it holds no `'`, `!` or backslash.
 /// Its answers begin with a random marker, because start-up files may print anything first.
@@ -42,70 +38,71 @@ done;
 say nowhere
 "#;
 
-impl AgentBinary {
-    pub(super) async fn start(
-        &self,
-        connection: Connection,
-        patience: Duration,
-    ) -> Result<Session> {
-        let stderr = Arc::new(Mutex::new(Vec::new()));
-        let starting = async {
-            let client = self.launch(&connection, stderr.clone(), patience).await?;
-            within(patience * 4, Session::open(client, Some(connection))).await
-        };
-        starting.await.map_err(|error| {
-            let error = error.context("cannot start the agent").with_output(String::from_utf8_lossy(&stderr.lock()));
-            error.hint("a host needs a POSIX shell, coreutils, gzip and glibc 2.34 or later; `ssh HOST true` must work")
-        })
-    }
+pub async fn start(
+    agent: &AgentBinary,
+    dialer: &dyn Dialer,
+    has_answered: &AtomicBool,
+) -> Result<Session> {
+    let marker = format!("{:032x}", fastrand::u128(..));
+    let script = if dialer.shares_files() {
+        start_in_place(agent, &marker)?
+    } else {
+        start_a_copy(agent, &marker)
+    };
+    let mut pipes = dialer.run(&script, has_answered).await?;
+    let stderr = pipes.stderr.clone();
+    let starting = async {
+        send_if_asked(agent, &mut pipes, &marker, dialer.patience()).await?;
+        Session::open(pipes).await
+    };
+    starting.await.map_err(|error| {
+        let error = error.context("cannot start the agent").with_output(stderr.text());
+        error.hint("a host needs a POSIX shell, coreutils, gzip and glibc 2.34 or later; `ssh HOST true` must work")
+    })
+}
 
-    async fn launch(
-        &self,
-        connection: &Connection,
-        stderr: Arc<Mutex<Vec<u8>>>,
-        patience: Duration,
-    ) -> Result<Client> {
-        let marker = format!("{:032x}", fastrand::u128(..));
-        let script: String = SCRIPT.lines().collect();
-        let cases: String = self
-            .builds
-            .iter()
-            .map(|(arch, build)| format!("{arch}) hash={};; ", build.hash))
-            .collect();
-        let command = format!(
-            "exec sh -c 'marker={marker}; choose() {{ case $machine in {cases}*) hash=;; esac; }}; {script}'"
-        );
-        let open = async {
-            connection.handle.channel_open_session().await.context("opening an SSH channel")
+fn start_in_place(agent: &AgentBinary, marker: &str) -> Result<String> {
+    let path = std::path::absolute(agent.for_this_machine()?).context("finding the agent")?;
+    let path = path.to_string_lossy();
+    let path = shlex::try_quote(&path).context("quoting the agent's path")?;
+    Ok(format!("echo {marker} ready; exec {path} serve"))
+}
+
+fn start_a_copy(agent: &AgentBinary, marker: &str) -> String {
+    let script: String = SCRIPT.lines().collect();
+    let builds = agent.builds.iter();
+    let cases: String =
+        builds.map(|(arch, build)| format!("{arch}) hash={};; ", build.hash)).collect();
+    format!(
+        "exec sh -c 'marker={marker}; choose() {{ case $machine in {cases}*) hash=;; esac; }}; {script}'"
+    )
+}
+
+/// Returns once the agent is about to run.
+async fn send_if_asked(
+    agent: &AgentBinary,
+    Pipes { output, input, .. }: &mut Pipes,
+    marker: &str,
+    patience: Duration,
+) -> Result<()> {
+    let mut answer = within(patience, next_answer(output, marker)).await?;
+    // A folder may turn out to be full, and the next is then tried.
+    while let Some(build) = answer.strip_prefix("send ").and_then(|arch| agent.builds.get(arch)) {
+        let upload = async {
+            let packed = build.gzipped().await?;
+            input.write_all(format!("{}\n", packed.len()).as_bytes()).await.context("uploading")?;
+            input.write_all(packed).await.context("uploading")?;
+            input.flush().await.context("uploading")?;
+            next_answer(output, marker).await
         };
-        let (output, input) = within(patience * 4, open).await?.split();
-        input.exec(false, command).await.context("sending the command")?;
-        let (mut output, mut input) =
-            (standard_output(output, stderr), Box::pin(input.make_writer()));
-        // A login can be slow, while a host is still starting, without being dead.
-        let mut answer = within(patience * 4, next_answer(&mut output, &marker)).await?;
-        // A folder may turn out to be full, and the next is then tried.
-        while let Some(build) = answer.strip_prefix("send ").and_then(|arch| self.builds.get(arch))
-        {
-            let upload = async {
-                let packed = build.gzipped().await?;
-                input
-                    .write_all(format!("{}\n", packed.len()).as_bytes())
-                    .await
-                    .context("uploading")?;
-                input.write_all(packed).await.context("uploading")?;
-                input.flush().await.context("uploading")?;
-                next_answer(&mut output, &marker).await
-            };
-            answer = within(UPLOAD_TIMEOUT, upload).await?;
-        }
-        match answer.split_once(' ').unwrap_or((&answer, "")) {
-            ("ready", _) => Ok(Client::new(output, input)),
-            ("arch", machine) => Err(self.lacks(machine)),
-            _ => Err(Error::new("there is no folder to run it from").hint(
-                "one of ~/.cache, /var/tmp and /dev/shm must be writable, have free space and allow programs to run, and gzip must be installed",
-            )),
-        }
+        answer = within(UPLOAD_TIMEOUT, upload).await?;
+    }
+    match answer.split_once(' ').unwrap_or((&answer, "")) {
+        ("ready", _) => Ok(()),
+        ("arch", machine) => Err(agent.lacks(machine)),
+        _ => Err(Error::new("there is no folder to run it from").hint(
+            "one of ~/.cache, /var/tmp and /dev/shm must be writable, have free space and allow programs to run, and gzip must be installed",
+        )),
     }
 }
 
@@ -113,31 +110,6 @@ async fn within<T>(limit: Duration, work: impl Future<Output = Result<T>>) -> Re
     let late =
         |_| Err(Error::new(format!("no answer within {}", humantime::format_duration(limit))));
     tokio::time::timeout(limit, work).await.unwrap_or_else(late)
-}
-
-fn standard_output(
-    channel: ChannelReadHalf,
-    stderr: Arc<Mutex<Vec<u8>>>,
-) -> impl AsyncBufRead + Unpin + Send + 'static {
-    let chunks =
-        futures_util::stream::unfold((channel, stderr), |(mut channel, stderr)| async move {
-            loop {
-                match channel.wait().await? {
-                    ChannelMsg::Data { data } => {
-                        return Some((std::io::Result::Ok(data), (channel, stderr)));
-                    }
-                    ChannelMsg::ExtendedData { data, .. } => {
-                        let mut kept = stderr.lock();
-                        kept.extend_from_slice(&data);
-                        let excess = kept.len().saturating_sub(KEPT_STDERR_BYTES);
-                        kept.drain(..excess);
-                    }
-                    ChannelMsg::Eof | ChannelMsg::Close => return None,
-                    _ => {}
-                }
-            }
-        });
-    StreamReader::new(Box::pin(futures_util::StreamExt::fuse(chunks)))
 }
 
 async fn next_answer(output: &mut (impl AsyncBufRead + Unpin), marker: &str) -> Result<String> {

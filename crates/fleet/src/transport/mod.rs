@@ -1,16 +1,22 @@
-//! From a host's address to a running agent: SSH, host keys, and the agent's upload.
+//! The one way to a host. A [`Dialer`] runs a script there, the bootstrap makes that script start
+//! the agent, a [`Session`] talks to the agent, and a [`Handle`] outlasts its sessions.
 
 mod agent_binary;
 mod bootstrap;
 mod connector;
-mod known_hosts;
-mod login;
+mod dialer;
+mod handle;
+mod local;
+mod operator;
 mod route;
 mod session;
+mod ssh;
 mod upload;
 
-pub use agent_binary::AgentBinary;
-pub use connector::{Connector, Failure};
+pub use connector::Connector;
+pub use dialer::{Dialer, Pipes};
+pub use handle::{Connect, Handle};
+pub use local::Local;
+pub use operator::Operator;
 pub use route::Route;
-pub use session::Session;
-pub use upload::upload;
+pub use session::{CallOptions, Session};

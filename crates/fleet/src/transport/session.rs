@@ -1,131 +1,171 @@
-//! A running agent, and the way to talk to it.
+//! One connection to a running agent. Every call on it ends by a deadline.
 
-use std::process::Stdio;
+use std::collections::HashSet;
 use std::sync::Arc;
 use std::time::Duration;
 
 use fabprov_host::facts::Facts;
-use fabprov_model::error::{Context, Result};
-use fabprov_protocol::{Client, HEARTBEAT, Job, JobEnd, Reply, Request};
+use fabprov_host::system::process::Progress;
+use fabprov_model::error::{Error, ErrorKind, Result};
+use fabprov_protocol::request::{Hello, Ping, ReadFacts};
+use fabprov_protocol::{Client, HEARTBEAT, Notice, Reply, Request, Rpc, build_id, connection_lost};
+use parking_lot::Mutex;
+use tokio::sync::Notify;
+use tokio::time::{sleep, timeout};
 use tokio_util::sync::{CancellationToken, DropGuard};
 
-use super::AgentBinary;
-use super::connector::Connection;
+use super::dialer::{Carrier, Pipes};
 
-/// The agent keeps a job's deadline. This much later, it is the host that has stopped answering.
-const JOB_GRACE: Duration = Duration::from_secs(30);
+/// The agent keeps each request's time limit. This much later, it is the agent that is at fault.
+const GRACE: Duration = Duration::from_secs(30);
+const SAME_BUILD: &str = "fabprov-agent has to be built from the same source as fabprov: replace the one beside fabprov, or the one that FABPROV_AGENT names";
+
+#[derive(Clone, Default)]
+pub struct CallOptions {
+    pub as_root: bool,
+    /// Gets the lines that come before the answer.
+    pub progress: Option<Progress>,
+}
 
 /// The agent exits when the last clone is dropped.
 #[derive(Clone)]
-pub struct Session {
+pub struct Session(Arc<Shared>);
+
+struct Shared {
     client: Client,
     facts: Arc<Facts>,
-    connection: Option<Arc<Connection>>,
-    _heartbeat: Arc<DropGuard>,
+    host_key: Option<String>,
+    carrier: Option<Box<dyn Carrier>>,
+    /// The benchmark workers that were launched on this connection.
+    workers: Mutex<HashSet<u64>>,
+    _heartbeat: DropGuard,
 }
 
 fn start_heartbeat(client: Client) -> DropGuard {
     let stop = CancellationToken::new();
     tokio::spawn(stop.clone().run_until_cancelled_owned(async move {
-        loop {
-            tokio::time::sleep(HEARTBEAT).await;
-            drop(client.call(Request::Ping, false, drop));
+        while client.failure().is_none() {
+            sleep(HEARTBEAT).await;
+            drop(client.call(Ping.into(), false, drop));
         }
     }));
     stop.drop_guard()
 }
 
-impl Session {
-    pub(super) async fn open(client: Client, connection: Option<Connection>) -> Result<Self> {
-        match client.call(Request::Facts, false, drop).await? {
-            Reply::Facts(facts) => {
-                let _heartbeat = Arc::new(start_heartbeat(client.clone()));
-                Ok(Self {
-                    client,
-                    facts: facts.into(),
-                    connection: connection.map(Arc::new),
-                    _heartbeat,
-                })
+fn stalled(message: String) -> Error {
+    Error::new(message)
+        .hint("its work may still be running; look for a hung mount or disk in the host's `dmesg`")
+        .of_kind(ErrorKind::Stalled)
+}
+
+/// Ends when a call is overdue. An agent that does not even answer a ping is given up as a whole.
+async fn overdue(client: &Client, limit: Duration, as_root: bool) -> Error {
+    sleep(limit).await;
+    let ping = timeout(GRACE, client.call(Ping.into(), as_root, drop));
+    if tokio::join!(ping, sleep(GRACE)).0.is_err() {
+        let error = stalled("the host has stopped answering".into());
+        client.give_up(error.clone());
+        return error;
+    }
+    stalled(format!("the host gave no answer within {}", humantime::format_duration(limit + GRACE)))
+}
+
+fn send(
+    client: &Client,
+    request: Request,
+    options: &CallOptions,
+) -> impl Future<Output = Result<Reply>> + use<> {
+    let (limit, CallOptions { as_root, progress }) = (request.time_limit(), options.clone());
+    let (client, still_queued) = (client.clone(), Arc::new(Notify::new()));
+    let queued = still_queued.clone();
+    let call = client.call(request, as_root, move |notice| match (notice, &progress) {
+        (Notice::Waiting, _) => queued.notify_one(),
+        (Notice::Line(line), Some(progress)) => progress(line),
+        (Notice::Line(_), None) => {}
+    });
+    async move {
+        let mut call = std::pin::pin!(call);
+        loop {
+            tokio::select! {
+                biased;
+                reply = &mut call => return reply,
+                () = still_queued.notified() => {}
+                error = overdue(&client, limit, as_root) => return Err(error),
             }
-            other => Err(other.unexpected()),
         }
     }
+}
 
-    /// An agent on this machine, with no SSH.
-    pub async fn local(agent: &AgentBinary) -> Result<Self> {
-        let path = agent.for_this_machine()?;
-        let mut command = tokio::process::Command::new(path);
-        // Out of the reach of Ctrl-C, which the controller handles.
-        command.arg("serve").process_group(0).stdin(Stdio::piped()).stdout(Stdio::piped());
-        let child = command.spawn().with_context(|| format!("cannot run {}", path.display()))?;
-        let (stdout, stdin) = child.stdout.zip(child.stdin).expect("both are piped");
-        Self::open(Client::new(stdout, stdin), None).await
+fn check_build(reply: Result<Reply>) -> Result<()> {
+    let theirs = match reply.and_then(Hello::answer_in) {
+        // Agents from before there was a hello end at a request that they do not know.
+        Err(error) if error.is(ErrorKind::Lost) => {
+            let message =
+                "it ended without a greeting: the link dropped, or it is of another build";
+            return Err(Error::new(message).hint(SAME_BUILD).of_kind(ErrorKind::Lost));
+        }
+        other => other?,
+    };
+    if theirs == build_id() {
+        return Ok(());
+    }
+    let message = format!("it is of the build {theirs}, and fabprov of {}", build_id());
+    Err(Error::new(message).hint(SAME_BUILD).of_kind(ErrorKind::OtherBuild))
+}
+
+impl Session {
+    /// Greets the agent at the other end, and reads the host's facts, in one round trip.
+    pub async fn open(pipes: Pipes) -> Result<Self> {
+        let Pipes { output, input, host_key, carrier, .. } = pipes;
+        let client = Client::new(output, input);
+        let _heartbeat = start_heartbeat(client.clone());
+        let hello = send(&client, Hello.into(), &CallOptions::default());
+        let facts = send(&client, ReadFacts.into(), &CallOptions::default());
+        check_build(hello.await)?;
+        let facts = Arc::new(ReadFacts::answer_in(facts.await?)?);
+        let workers = Mutex::default();
+        Ok(Self(Arc::new(Shared { client, facts, host_key, carrier, workers, _heartbeat })))
     }
 
     /// As they were when the session began.
-    pub fn facts(&self) -> &Facts {
-        &self.facts
+    pub(super) fn facts(&self) -> &Arc<Facts> {
+        &self.0.facts
     }
 
-    /// The key that was verified, as `type base64`.
-    pub fn host_key(&self) -> Option<&str> {
-        self.connection.as_ref()?.host_key.as_deref()
+    pub(super) fn host_key(&self) -> Option<&str> {
+        self.0.host_key.as_deref()
     }
 
-    /// Whether one is a clone of the other.
-    pub fn is(&self, other: &Self) -> bool {
-        Arc::ptr_eq(&self.facts, &other.facts)
+    /// Why no call can succeed any more.
+    pub(super) fn failure(&self) -> Option<Error> {
+        self.0.client.failure()
     }
 
-    pub fn client(&self) -> &Client {
-        &self.client
-    }
-
-    /// As the login user.
-    pub async fn call(&self, request: Request) -> Result<Reply> {
-        self.client.call(request, false, drop).await
-    }
-
-    /// For reads in which root sees more, but for which sudo is not required.
-    pub async fn call_as_root_if_allowed(&self, request: impl Fn() -> Request) -> Result<Reply> {
-        match self.client.call(request(), true, drop).await {
-            Ok(reply) => Ok(reply),
-            Err(_) => self.call(request()).await,
-        }
-    }
-
-    /// As the login user. An error means that the host was lost.
-    pub async fn run_job(
+    /// Sends at once, not when awaited, so that calls reach the agent in the order they were made.
+    pub(super) fn send(
         &self,
-        job: Job,
-        each_line: impl Fn(String) + Send + 'static,
-    ) -> Result<JobEnd> {
-        let patience = job.deadline + JOB_GRACE;
-        let call = self.client.call(Request::RunJob(Box::new(job)), false, each_line);
-        match tokio::time::timeout(patience, call).await.context("the host stopped answering")?? {
-            Reply::JobEnded(end) => Ok(end),
-            other => Err(other.unexpected()),
-        }
+        request: Request,
+        options: &CallOptions,
+    ) -> impl Future<Output = Result<Reply>> + use<> {
+        let call = self.check_worker(&request).map(|()| send(&self.0.client, request, options));
+        async move { call?.await }
     }
 
-    /// Makes that job's [`Self::run_job`] return soon.
-    pub fn stop_job(&self, id: u64) {
-        drop(self.client.call(Request::StopJob(id), false, drop));
-    }
-
-    /// Who is using the host, other than the programs in `ignore`.
-    pub async fn users(&self, ignore: &[String]) -> Result<Vec<String>> {
-        match self.call_as_root_if_allowed(|| Request::Busy { ignore: ignore.to_vec() }).await? {
-            Reply::Busy(users) => Ok(users),
-            other => Err(other.unexpected()),
+    /// A worker ends with the connection that launched it.
+    fn check_worker(&self, request: &Request) -> Result<()> {
+        let Request::RunBench(bench) = request else { return Ok(()) };
+        let mut workers = self.0.workers.lock();
+        if bench.launch.is_some() {
+            workers.insert(bench.worker);
         }
+        if workers.contains(&bench.worker) { Ok(()) } else { Err(connection_lost()) }
     }
 
     /// Hangs up without waiting for a host that may never answer.
-    pub async fn close(&self) {
-        if let Some(connection) = &self.connection {
-            let goodbye = connection.handle.disconnect(russh::Disconnect::ByApplication, "", "en");
-            let _ = tokio::time::timeout(Duration::from_secs(1), goodbye).await;
+    pub(super) async fn close(&self) {
+        self.0.client.give_up(connection_lost());
+        if let Some(carrier) = &self.0.carrier {
+            let _ = timeout(Duration::from_secs(1), carrier.hang_up()).await;
         }
     }
 }

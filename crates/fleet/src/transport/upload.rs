@@ -7,7 +7,8 @@ use std::io::Read;
 use fabprov_host::resources::Upload;
 use fabprov_host::system::files::IoContext;
 use fabprov_model::error::Result;
-use fabprov_protocol::{Chunk, Request};
+use fabprov_protocol::Request;
+use fabprov_protocol::request::Chunk;
 use tokio::sync::Semaphore;
 
 /// A connection's buffers stay as large as they have ever been, and there may be thousands.
@@ -30,7 +31,7 @@ pub async fn upload<T, Answer: Future<Output = Result<T>>>(
         let mut bytes = Vec::new();
         (&mut file).take(CHUNK_BYTES).read_to_end(&mut bytes).at("read", &upload.path)?;
         let base64 = data_encoding::BASE64.encode(&bytes);
-        in_flight.push_back(send(Request::Upload(Chunk {
+        in_flight.push_back(send(Request::from(Chunk {
             task: task.into(),
             upload: upload.clone(),
             offset,

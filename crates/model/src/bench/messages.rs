@@ -2,26 +2,10 @@
 
 use std::collections::BTreeMap;
 use std::path::PathBuf;
-use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
 use super::{Outcome, gpu, nccl, rdma};
-
-#[derive(Clone, Debug, Serialize, Deserialize)]
-#[expect(clippy::large_enum_variant, reason = "it travels in a box")]
-pub enum Request {
-    /// The first command of a worker carries its `launch`.
-    Run { worker: u64, launch: Option<Launch>, command: AnyCommand, deadline: Duration },
-    /// Answered once the worker is gone.
-    Stop { worker: u64 },
-}
-
-#[derive(Clone, Debug, Serialize, Deserialize)]
-pub enum Reply {
-    Ran(Box<Outcome<AnyAnswer>>),
-    Stopped,
-}
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Launch {

@@ -7,5 +7,5 @@ mod outcome;
 pub mod pattern;
 pub mod rdma;
 
-pub use messages::{AnyAnswer, AnyCommand, Command, Launch, Library, Reply, Request};
+pub use messages::{AnyAnswer, AnyCommand, Command, Launch, Library};
 pub use outcome::{Failure, FailureKind, Outcome};

@@ -3,7 +3,8 @@
 use std::time::Duration;
 
 use fabprov_host::facts::Facts;
-use fabprov_protocol::{Ending, Job, Reply, Request};
+use fabprov_protocol::request::ReadFacts;
+use fabprov_protocol::{Ending, Job};
 use futures_util::future::{join, join_all};
 
 use super::mpirun::SSH_OPTIONS;
@@ -69,7 +70,7 @@ impl Diagnosis {
         let tries = join_all(others.iter().map(|other| async {
             let argv =
                 ["ssh"].into_iter().chain(SSH_OPTIONS).chain(["--", &other.target.address, "true"]);
-            match first.target.session.run_job(Job::new(argv, SSH_DEADLINE), drop).await {
+            match first.target.handle.run_job(Job::new(argv, SSH_DEADLINE), drop).await {
                 Ok(end) if end.ending == Ending::Exited(0) => None,
                 Ok(end) => Some(
                     end.stderr
@@ -96,15 +97,15 @@ impl Diagnosis {
 
     async fn ports(&mut self, context: &Context<'_>, team: &[&Node<'_>]) {
         let looks = team.iter().map(|node| {
-            let session = &node.target.session;
+            let handle = &node.target.handle;
             tokio::time::timeout(
                 QUERY_DEADLINE,
-                join(session.call(Request::Facts), session.users(&node.target.daemons)),
+                join(handle.call(ReadFacts), handle.users(&node.target.daemons)),
             )
         });
         let mut are_active = team.iter().all(|node| !node.rails.is_empty());
         for (node, look) in team.iter().zip(join_all(looks).await) {
-            let Ok((Ok(Reply::Facts(now)), users)) = look else {
+            let Ok((Ok(now), users)) = look else {
                 are_active = false;
                 self.notes.push(format!("{} no longer answers", node.name()));
                 continue;

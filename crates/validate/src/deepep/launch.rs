@@ -93,7 +93,7 @@ async fn supervise(
         let (watch, listener) = (&watch, watch.clone());
         async move {
             let keep = move |line: String| listener.lock().hear(index, &line);
-            let ending = node.target.session.run_job(job, keep).await.map(|end| end.ending);
+            let ending = node.target.handle.run_job(job, keep).await.map(|end| end.ending);
             if ending != Ok(Ending::Exited(0)) {
                 watch.lock().first_failure.get_or_insert_with(Instant::now);
             }
@@ -112,7 +112,7 @@ async fn supervise(
         };
         fell_silent = first_failure.is_none() && last_heard.elapsed() > settings.silence.0;
         if fell_silent || first_failure.is_some_and(|time| time.elapsed() > LAST_WORDS) {
-            team.iter().zip(&ids).for_each(|(node, id)| node.target.session.stop_job(*id));
+            team.iter().zip(&ids).for_each(|(node, id)| node.target.handle.stop_job(*id));
             break running.await;
         }
     };

@@ -5,8 +5,8 @@ use std::time::Duration;
 use fabprov_host::facts::health::reach::{Knock, Knocked, Listening};
 use fabprov_host::facts::health::{Query, Readings};
 use fabprov_model::bench::{Failure, FailureKind, Outcome};
-use fabprov_protocol::{Reply, Request};
-use tokio::time::timeout;
+use fabprov_model::error::ErrorKind;
+use fabprov_protocol::request::ReadHealth;
 
 use crate::Target;
 
@@ -17,22 +17,19 @@ pub async fn ask<T: TryFrom<Readings>>(
     query: Query,
     deadline: Duration,
 ) -> Outcome<T> {
-    let request = || Request::Health(Box::new(query.clone()));
-    let call = async {
-        match query {
-            Query::Machine(_) => target.session.call_as_root_if_allowed(request).await,
-            _ => target.session.call(request()).await,
-        }
+    let request = ReadHealth { query, deadline };
+    let readings = match request.query {
+        Query::Machine(_) => target.handle.call_as_root_if_allowed(request).await,
+        _ => target.handle.call(request).await,
     };
-    match timeout(deadline, call).await {
-        Ok(Ok(Reply::Health(readings))) => {
-            T::try_from(*readings).map_err(|_| Reply::Done.unexpected().into())
+    match readings {
+        Ok(readings) => {
+            T::try_from(readings).map_err(|_| Failure::failed("the agent gave other readings"))
         }
-        Ok(Ok(other)) => Err(other.unexpected().into()),
-        Ok(Err(error)) => Err(Failure { kind: FailureKind::Unreachable, error }),
-        Err(_) => {
+        Err(error) if error.is(ErrorKind::Stalled) => {
             Err(FailureKind::Hung.because(format!("no answer within {} s", deadline.as_secs())))
         }
+        Err(error) => Err(Failure { kind: FailureKind::Unreachable, error }),
     }
 }
 

@@ -105,7 +105,7 @@ impl Mpirun<'_> {
         let output = Arc::new(Mutex::new(Output::default()));
         let sink = output.clone();
         let job = Job { merge_stderr: true, ..Job::new(argv, deadline) };
-        let end = on.session.run_job(job, move |line| sink.lock().line(line)).await;
+        let end = on.handle.run_job(job, move |line| sink.lock().line(line)).await;
         let lost = |error| Finding::new(Code::HOST_LOST, Subject::host(&on.name), error);
         (std::mem::take(&mut *output.lock()), end.map(|end| end.ending).map_err(lost))
     }

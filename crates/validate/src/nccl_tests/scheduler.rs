@@ -2,7 +2,7 @@
 
 use fabprov_fleet::config::Inventory;
 use fabprov_fleet::events::{EventKind, Events};
-use fabprov_fleet::transport::Session;
+use fabprov_fleet::transport::Handle;
 use fabprov_model::error::{Error, Result};
 
 use super::kubernetes::{self, Kubernetes};
@@ -39,17 +39,15 @@ impl Scheduler {
     }
 
     /// The job that [`Self::validate`] would submit.
-    pub async fn render(&self, session: &Session, settings: &Settings) -> Result<String> {
+    pub async fn render(&self, handle: &Handle, settings: &Settings) -> Result<String> {
         let (mut found, events) = (Validation::default(), Events::default());
         let job = match self {
-            Self::Slurm(own) => Slurm::survey(own, settings, session, &events, &mut found)
+            Self::Slurm(own) => Slurm::survey(own, settings, handle, &events, &mut found)
                 .await
                 .map(|(slurm, nodes)| slurm.render(&nodes)),
-            Self::Kubernetes(own) => {
-                Kubernetes::survey(own, settings, session, &events, &mut found)
-                    .await
-                    .map(|(kubernetes, nodes)| kubernetes.render(&nodes))
-            }
+            Self::Kubernetes(own) => Kubernetes::survey(own, settings, handle, &events, &mut found)
+                .await
+                .map(|(kubernetes, nodes)| kubernetes.render(&nodes)),
         };
         job.ok_or_else(|| {
             let reasons =
@@ -62,10 +60,10 @@ impl Scheduler {
         })
     }
 
-    /// `session` is where the scheduler's commands run. `keep` leaves Kubernetes' job in place.
+    /// `handle` is where the scheduler's commands run. `keep` leaves Kubernetes' job in place.
     pub async fn validate(
         &self,
-        session: &Session,
+        handle: &Handle,
         settings: &Settings,
         keep: bool,
         events: &Events,
@@ -74,14 +72,14 @@ impl Scheduler {
         match self {
             Self::Slurm(own) => {
                 if let Some((slurm, nodes)) =
-                    Slurm::survey(own, settings, session, events, &mut found).await
+                    Slurm::survey(own, settings, handle, events, &mut found).await
                 {
                     slurm.validate(&nodes, &mut found).await;
                 }
             }
             Self::Kubernetes(own) => {
                 if let Some((kubernetes, nodes)) =
-                    Kubernetes::survey(own, settings, session, events, &mut found).await
+                    Kubernetes::survey(own, settings, handle, events, &mut found).await
                 {
                     kubernetes.keeping(keep).validate(&nodes, &mut found).await;
                 }

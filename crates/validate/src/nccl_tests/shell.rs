@@ -4,7 +4,7 @@ use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
-use fabprov_fleet::transport::Session;
+use fabprov_fleet::transport::Handle;
 use fabprov_model::error::{Error, Result};
 use fabprov_protocol::{Ending, Job};
 use parking_lot::Mutex;
@@ -15,7 +15,7 @@ use crate::{Code, Finding, Subject};
 const COMMAND_LIMIT: Duration = Duration::from_secs(120);
 
 pub struct Shell<'a> {
-    pub session: &'a Session,
+    pub handle: &'a Handle,
     pub folder: Option<PathBuf>,
     /// What to try when a program can't be started.
     pub if_missing: &'static str,
@@ -45,7 +45,7 @@ impl Shell<'_> {
             Job { cwd: self.folder.clone(), input: input.into(), ..Job::new(argv, COMMAND_LIMIT) };
         let (collected, program) = (Arc::new(Mutex::new(T::default())), argv[0]);
         let sink = collected.clone();
-        let end = self.session.run_job(job, move |line| add(&mut sink.lock(), line)).await?;
+        let end = self.handle.run_job(job, move |line| add(&mut sink.lock(), line)).await?;
         let failure = Error::new(format!("{program} {}", end.ending));
         match (&end.ending, end.stderr.lines().rfind(|line| !line.trim().is_empty())) {
             (Ending::Exited(0), _) => Ok(std::mem::take(&mut *collected.lock())),

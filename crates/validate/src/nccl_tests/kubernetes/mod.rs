@@ -9,7 +9,7 @@ use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
 use fabprov_fleet::events::Events;
-use fabprov_fleet::transport::Session;
+use fabprov_fleet::transport::Handle;
 use fabprov_model::error::{Context, Error, Result};
 use manifest::Blueprint;
 use objects::{List, Node};
@@ -67,14 +67,14 @@ struct Kubectl<'a> {
 }
 
 impl<'a> Kubectl<'a> {
-    fn new(own: &Settings, session: &'a Session) -> Self {
+    fn new(own: &Settings, handle: &'a Handle) -> Self {
         let options = [
             own.kubeconfig.as_ref().map(|path| format!("--kubeconfig={}", path.display())),
             own.context.as_deref().map(|context| format!("--context={context}")),
             own.namespace.as_deref().map(|namespace| format!("--namespace={namespace}")),
         ];
         let shell =
-            Shell { session, folder: None, if_missing: "install kubectl, and put it on the PATH" };
+            Shell { handle, folder: None, if_missing: "install kubectl, and put it on the PATH" };
         Self { shell, options: options.into_iter().flatten().collect() }
     }
 
@@ -114,11 +114,11 @@ impl<'a> Kubernetes<'a> {
     pub async fn survey(
         own: &'a Settings,
         settings: &'a crate::Settings,
-        session: &'a Session,
+        handle: &'a Handle,
         events: &'a Events,
         found: &mut Validation,
     ) -> Option<(Self, Nodes)> {
-        let kubectl = Kubectl::new(own, session);
+        let kubectl = Kubectl::new(own, handle);
         let unreachable = |error: Error| {
             scheduler_error(error.hint("check `context` and `kubeconfig` under [kubernetes]"))
         };

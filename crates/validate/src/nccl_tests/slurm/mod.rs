@@ -6,7 +6,7 @@ mod sinfo;
 
 use fabprov_fleet::events::Events;
 use fabprov_fleet::interrupt;
-use fabprov_fleet::transport::Session;
+use fabprov_fleet::transport::Handle;
 use script::{Folder, SbatchOption, Script};
 use serde::Deserialize;
 
@@ -55,13 +55,13 @@ impl<'a> Slurm<'a> {
     pub async fn survey(
         own: &'a Settings,
         settings: &'a crate::Settings,
-        session: &'a Session,
+        handle: &'a Handle,
         events: &'a Events,
         found: &mut Validation,
     ) -> Option<(Self, Nodes)> {
         let shell = Shell {
-            session,
-            folder: Some(session.facts().home.clone()),
+            handle,
+            folder: Some(handle.facts().home.clone()),
             if_missing: "set `login` under [slurm] to a host that has Slurm's commands on its PATH",
         };
         let listing = shell
@@ -73,7 +73,7 @@ impl<'a> Slurm<'a> {
         listed.retain(|node| Nodes::admit(own.nodes.as_ref(), &node.name));
 
         // A type such as `h100` is too vague to set floors by, but it picks the cloud's settings.
-        let detected = session.facts().cloud.as_ref().and_then(|cloud| {
+        let detected = handle.facts().cloud.as_ref().and_then(|cloud| {
             let mut words = listed.iter().flat_map(|node| node.gpu_type.split(['_', '-']));
             words.find_map(|word| {
                 settings.profiles.catalog.get(&format!("{cloud}-{}", word.to_lowercase())).ok()

@@ -18,8 +18,8 @@ use russh::keys::{Algorithm, Certificate, HashAlg, PublicKey, PublicKeyOrCertifi
 use sha1::Sha1;
 use wildmatch::WildMatch;
 
-use super::Route;
 use crate::config::HostKeys;
+use crate::transport::route::Route;
 
 const AUTHORITY: &str = "@cert-authority";
 const REVOKED: &str = "@revoked";

@@ -11,14 +11,15 @@ use russh::keys::agent::AgentIdentity;
 use russh::keys::agent::client::AgentClient;
 use russh::keys::{Certificate, HashAlg, PrivateKey, PrivateKeyWithHashAlg, PublicKey};
 
-use super::{Failure, Route};
-use crate::events::{Ask, Question};
+use super::failure::Failure;
+use crate::events::Question;
+use crate::transport::operator::Operator;
+use crate::transport::route::Route;
 
 /// The key files, each read once a run. One that has a passphrase is asked about once, and only when
 /// nothing else gets in.
-#[derive(Default)]
 pub struct Keys {
-    pub ask: Option<Ask>,
+    operator: Arc<Operator>,
     loaded: Mutex<HashMap<PathBuf, Result<Arc<PrivateKey>, Unusable>>>,
     asking: tokio::sync::Mutex<()>,
 }
@@ -30,6 +31,10 @@ enum Unusable {
 }
 
 impl Keys {
+    pub fn new(operator: Arc<Operator>) -> Self {
+        Self { operator, loaded: Mutex::default(), asking: tokio::sync::Mutex::default() }
+    }
+
     fn get(&self, path: &Path) -> Result<Arc<PrivateKey>, Unusable> {
         let load = || match russh::keys::load_secret_key(path, None) {
             Err(russh::keys::Error::KeyIsEncrypted) => Err(Unusable::Locked),
@@ -42,11 +47,10 @@ impl Keys {
     pub async fn unlock(&self, path: &Path) {
         let _turn = self.asking.lock().await;
         if let Err(Unusable::Locked) = self.get(path) {
-            let (ask, file) = (self.ask, path.to_owned());
+            let file = path.to_owned();
+            let passphrase = self.operator.ask(Question::Passphrase(file.clone())).await;
             let decrypt = move || {
-                let passphrase = ask
-                    .and_then(|ask| ask(Question::Passphrase(file.clone())))
-                    .ok_or("it needs its passphrase, or `ssh-add`")?;
+                let passphrase = passphrase.ok_or("it needs its passphrase, or `ssh-add`")?;
                 russh::keys::load_secret_key(file, Some(&passphrase))
                     .map_err(|_| "the passphrase is wrong")
             };
