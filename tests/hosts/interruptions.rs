@@ -16,6 +16,8 @@ command = { run = "echo >>/root/runs; until [ -e /root/go ]; do sleep 0.05; done
 file = { path = "~/next", content = "{{ tasks.long.stdout }}" }
 "#;
 
+const SECOND_AGENT_WAITS: &str = "test $(pgrep -fc '^/home/cloud/.cache/fabprov/agent') = 2";
+
 fn start_long_step(lab: &Lab) -> Child {
     lab.playbook(PLAYBOOK);
     let child =
@@ -41,7 +43,7 @@ fn a_step_goes_on_behind_a_dropped_link_and_is_rejoined() {
     let Some(lab) = Lab::hosts(1) else { return };
     let controller = start_long_step(&lab);
     lab.host(1).drop_connections();
-    lab.host(1).wait_until("test $(pgrep -fc '^/var/lib/fabprov/agents/') = 2");
+    lab.host(1).wait_until(SECOND_AGENT_WAITS);
     finish(&lab, controller).expect_code(0);
     assert_eq!(lab.host(1).sh("wc -l </root/runs; cat /home/cloud/next"), "1\nfinished");
 }
@@ -78,7 +80,7 @@ fn the_second_ctrl_c_leaves_at_once_and_the_next_run_waits_for_the_step() {
     lab.fabprov(&["runs"]).says(&["interrupted"]);
 
     let next = lab.command(&["apply"]).stdout(Stdio::piped()).spawn().unwrap();
-    lab.host(1).wait_until("test $(pgrep -fc '^/var/lib/fabprov/agents/') = 2");
+    lab.host(1).wait_until(SECOND_AGENT_WAITS);
     assert_eq!(lab.host(1).sh("wc -l </root/runs"), "1\n");
     finish(&lab, next).expect_code(0);
 }
