@@ -1,55 +1,42 @@
-"""Times fabprov, Ansible, Mitogen and pyinfra on the same tasks, beside the cost of just logging in.
+"""Times fabprov, Ansible, Mitogen and pyinfra on the same tasks, beside the cost of just logging in."""
 
-Usage: fleet.py FABPROV PEERS [PART...]. PEERS is a venv with the other tools. The parts are `first`,
-`drift`, `ansible` and `large`, and all run by default.
-"""
-
+import argparse
+import json
+import os
 import re
 import statistics
 import sys
 import time
 import zlib
 from collections.abc import Callable
-from functools import partial
 from pathlib import Path
 
-import fleet_tasks
-from lab import CONTROLLER, Lab, lab
+from fleet_setup import FILL_DPKG, PACKAGES, fleet, prepare, write
+from lab import CONTROLLER, Lab
 
-FABPROV, PEERS = sys.argv[1], Path(sys.argv[2])
-SSH = f"-i {CONTROLLER}/lab_key -o UserKnownHostsFile={CONTROLLER}/known_hosts -o BatchMode=yes"
-# What every tool has to run on a fresh host.
-APT_ALONE = "apt-get update && DEBIAN_FRONTEND=noninteractive apt-get install -y lab-hello"
-Endpoints = list[tuple[str, int]]
+PARTS = ["first", "drift", "peers", "packages", "large", "memory"]
 
 
-def prepare(hosts: Lab, endpoints: Endpoints, twenties: int = 1) -> None:
-    def write(name: str, text: str) -> None:
-        (CONTROLLER / name).write_text(text)
+def options() -> argparse.Namespace:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("fabprov", type=Path)
+    parser.add_argument("peers", type=Path, help="a venv with the other tools")
+    parser.add_argument("parts", nargs="*", metavar="PART", help=f"of {', '.join(PARTS)}; all by default")
+    parser.add_argument("--hosts", type=int, default=16)
+    parser.add_argument("--large-hosts", type=int, default=250)
+    parser.add_argument("--memory-hosts", type=int, default=100)
+    parser.add_argument("--mebibytes", type=int, default=32, help="of the file that `memory` sends")
+    parser.add_argument("--runs", type=int, default=7, help="for each median; `first` and `large` take at most 3")
+    parsed = parser.parse_intermixed_args()
+    for unknown in set(parsed.parts) - set(PARTS):
+        parser.error(f"there is no part {unknown}; choose from {', '.join(PARTS)}")
+    return parsed
 
-    write("tasks.toml", fleet_tasks.for_fabprov(twenties))
-    write(
-        "inventory.toml",
-        "playbooks = 'tasks.toml'\nssh = { user = 'cloud', identity_file = 'lab_key', known_hosts = 'known_hosts' }\n"
-        + "".join(
-            f"hosts.node{number} = {{ address = '{address}', port = {port} }}\n"
-            for number, (address, port) in enumerate(endpoints, 1)
-        ),
-    )
-    for script, command in ("floor.sh", "true"), ("apt.sh", f"\"sh -c '{APT_ALONE}'\""):
-        logins = (
-            f'ssh {SSH} -p {port} cloud@{address} sudo {command} & all="$all $!"\n' for address, port in endpoints
-        )
-        write(script, "".join(logins) + "for id in $all; do wait $id || exit; done\n")
-    write("deploy.py", fleet_tasks.for_pyinfra())
-    data = {"ssh_user": "cloud", "ssh_key": "lab_key", "ssh_known_hosts_file": "known_hosts"}
-    write("hosts.py", f"hosts = {[(address, data) for address in hosts.addresses]}")
-    write("play.yml", fleet_tasks.for_ansible())
-    write(
-        "ansible.cfg",
-        f"[defaults]\nforks = 50\nremote_user = cloud\ninterpreter_python = /usr/bin/python3\n"
-        f"[ssh_connection]\npipelining = true\nssh_args = {SSH} -o ControlMaster=auto -o ControlPersist=30s\n",
-    )
+
+OPTIONS = options()
+FABPROV, PEERS = str(OPTIONS.fabprov.resolve()), OPTIONS.peers.resolve()
+FEW_RUNS = min(OPTIONS.runs, 3)
+MEASURED = "time", "-o", "peak", "-f", "%M", FABPROV
 
 
 def seconds(work: Callable[[], object]) -> float:
@@ -58,10 +45,15 @@ def seconds(work: Callable[[], object]) -> float:
     return time.monotonic() - start
 
 
-def apply(hosts: Lab, expected: str) -> None:
-    printed = hosts.run("run", FABPROV, "apply")
-    if not re.search(rf"hosts: {expected}\n", printed):
+def apply(hosts: Lab, expected: str, *flags: str) -> None:
+    printed = hosts.run("run", *MEASURED, "apply", *flags)
+    if not re.search(rf"hosts?: {expected}\n", printed):
         raise SystemExit(printed)
+
+
+def peak() -> str:
+    """Of the last apply."""
+    return f"controller's peak {int((CONTROLLER / 'peak').read_text().split()[-1]) * 1024 / 1e6:.0f} MB"
 
 
 def pyinfra(hosts: Lab) -> str:
@@ -75,101 +67,145 @@ def ansible(hosts: Lab, *env: str) -> None:
         raise SystemExit(printed[-3000:])
 
 
-def row(label: str, value: float, against: str = "") -> None:
-    print(f"{label:52}{value:8.2f} s  {against}", flush=True)
+def row(label: str, value: float, note: str = "") -> None:
+    print(f"{label:56}{value:8.2f} s  {note}", flush=True)
 
 
-def drift(hosts: Lab, label: str, runs: int) -> float:
+def against_floor(hosts: Lab, detail: str, runs: int) -> float:
     """The floor and fabprov take turns, so that both meet the same noise."""
     floors, ours = [], []
     for _ in range(runs):
         floors.append(seconds(lambda: hosts.run("run", "sh", "floor.sh")))
         ours.append(seconds(lambda: apply(hosts, r"\d+ unchanged")))
     floor, own = statistics.median(floors), statistics.median(ours)
+    label = f"no change, {len(hosts.addresses)} hosts{detail}"
     row(f"{label}: floor", floor)
-    row(f"{label}: fabprov", own, f"{own / floor:.2f}x the floor")
+    row(f"{label}: fabprov", own, f"{own / floor:.2f}x the floor, {peak()}")
     return own
 
 
-def direct(hosts: Lab) -> Endpoints:
-    return [(address, 22) for address in hosts.addresses]
-
-
-def first_applies() -> None:
+def first() -> None:
     def on_fresh_hosts(tool: Callable[[Lab], object]) -> float:
-        with lab("hosts", 16) as hosts:
-            prepare(hosts, direct(hosts))
-            return seconds(partial(tool, hosts))
+        with fleet(OPTIONS.hosts) as hosts:
+            return seconds(lambda: tool(hosts))
 
-    ours = partial(apply, expected=r"\d+ changed, \d+ unchanged")
-    tools: list[Callable[[Lab], object]] = [pyinfra, ours, lambda hosts: hosts.run("run", "sh", "apt.sh")]
-    rounds = [[on_fresh_hosts(tool) for tool in tools] for _ in range(3)]
-    theirs, own, bare = map(statistics.median, zip(*rounds, strict=True))
-    row("first run, 16 hosts: pyinfra", theirs)
-    row("first run, 16 hosts: fabprov", own, f"{theirs / own:.1f}x faster")
-    row("first run, 16 hosts: ssh and apt alone", bare, f"{theirs / bare:.1f}x faster")
-
-
-def no_change(with_ansible: bool) -> None:
-    with lab("hosts", 16) as hosts:
-        prepare(hosts, direct(hosts), 10)
-        apply(hosts, ".*")
-        many = drift(hosts, "no change, 16 hosts, 200 tasks", 11)
-        prepare(hosts, direct(hosts))
-        few = drift(hosts, "no change, 16 hosts", 11)
-        print(f"200 tasks take {many / few:.2f}x the time of 20")
-
-        relay = hosts.start("run", sys.executable, str(Path(__file__).resolve().with_name("delay.py")), "16")
-        if relay.stdout is None or not relay.stdout.readline():
-            raise SystemExit("the relay did not start")
-        far = [("127.0.0.1", 2200 + number) for number in range(1, 17)]
-        prepare(hosts, far)
-        apply(hosts, ".*")
-        drift(hosts, "no change, 16 hosts, 50 ms away", 11)
-        # With one host the CPU is idle, so the time is all round trips.
-        for twenties in 1, 10:
-            prepare(hosts, far[:1], twenties)
-            taken = statistics.median(seconds(lambda: hosts.run("run", FABPROV, "apply")) for _ in range(5))
-            row(f"no change, 1 host, 50 ms away, {20 * twenties} tasks: fabprov", taken)
-        relay.terminate()
-
-        prepare(hosts, direct(hosts))
-        pyinfra(hosts)
-        row("no change, 16 hosts: pyinfra", seconds(lambda: pyinfra(hosts)))
-        if with_ansible:
-            plugins = next(PEERS.glob("lib/*/site-packages/ansible_mitogen/plugins/strategy"))
-            mitogen = f"ANSIBLE_STRATEGY_PLUGINS={plugins}", "ANSIBLE_STRATEGY=mitogen_linear"
-            for node in range(1, 17):
-                hosts.run("on", f"node{node}", "sh", "-c", "apt-get install -y python3-apt; touch /var/lib/apt/lists")
-            row("no change, 16 hosts: Ansible with Mitogen", seconds(lambda: ansible(hosts, *mitogen)))
-            row("no change, 16 hosts: Ansible", seconds(lambda: ansible(hosts)))
+    theirs = on_fresh_hosts(pyinfra)
+    tools: list[Callable[[Lab], object]] = [
+        lambda hosts: apply(hosts, r"\d+ changed, \d+ unchanged"),
+        lambda hosts: hosts.run("run", "sh", "apt.sh"),
+    ]
+    rounds = [[on_fresh_hosts(tool) for tool in tools] for _ in range(FEW_RUNS)]
+    own, bare = map(statistics.median, zip(*rounds, strict=True))
+    label = f"first run, {OPTIONS.hosts} hosts"
+    row(f"{label}: pyinfra", theirs)
+    row(f"{label}: fabprov", own, f"{theirs / own:.1f}x faster")
+    row(f"{label}: ssh and apt alone", bare, f"{theirs / bare:.1f}x faster")
 
 
-def large() -> None:
-    with lab("hosts", 250) as hosts:
-        prepare(hosts, direct(hosts))
-        # In slices, as 250 runs of apt at once swamp one machine and the lab's package server.
-        for first in range(1, 251, 25):
-            hosts.run("run", FABPROV, "apply", f"--limit=node[{first}-{first + 24}]")
-        drift(hosts, "no change, 250 hosts", 3)
-        for count in 16, 125, 250:
-            limit = f"--limit=node[1-{count}]"
-            hosts.run("run", "time", "-o", "peak", "-f", "%M", FABPROV, "apply", limit)
-            print(
-                f"controller's peak memory, {count} hosts: {int((CONTROLLER / 'peak').read_text()) * 1024 / 1e6:.0f} MB"
-            )
+def drift(hosts: Lab) -> None:
+    few = against_floor(hosts, "", OPTIONS.runs)
+    prepare(hosts, twenties=10)
+    apply(hosts, ".*")
+    many = against_floor(hosts, ", 200 tasks", OPTIONS.runs)
+    print(f"200 tasks take {many / few:.2f}x the time of 20")
+
+    delay = str(Path(__file__).resolve().with_name("delay.py"))
+    with hosts.start("run", sys.executable, delay, str(OPTIONS.hosts)) as relay:
+        try:
+            if relay.stdout is None or not relay.stdout.readline():
+                raise SystemExit("the relay did not start")
+            far = [("127.0.0.1", 2200 + number) for number in range(1, OPTIONS.hosts + 1)]
+            prepare(hosts, far)
+            apply(hosts, ".*")
+            against_floor(hosts, ", 50 ms away", OPTIONS.runs)
+            # With one host the CPU is idle, so the time is all round trips.
+            for twenties in 1, 10:
+                prepare(hosts, far[:1], twenties)
+                times = [seconds(lambda: apply(hosts, r"\d+ unchanged")) for _ in range(FEW_RUNS)]
+                row(f"no change, 1 host, 50 ms away, {20 * twenties} tasks: fabprov", statistics.median(times))
+        finally:
+            relay.terminate()
+    prepare(hosts)
+
+
+def peers(hosts: Lab) -> None:
+    label = f"no change, {OPTIONS.hosts} hosts"
+    # Ansible's apt module needs python3-apt, and each peer has its own mark for fresh lists.
+    hosts.on_each(
+        "apt-get install -y python3-apt; cd /var/lib/apt; mkdir -p periodic; touch lists periodic/update-success-stamp"
+    )
+    start = time.monotonic()
+    printed = pyinfra(hosts)
+    taken = time.monotonic() - start
+    if not re.search(rf"Grand total +{20 * OPTIONS.hosts - OPTIONS.hosts} +- +- ", printed):
+        raise SystemExit(f"pyinfra changed something:\n{printed[-3000:]}")
+    row(f"{label}: pyinfra", taken)
+    plugins = next(PEERS.glob("lib/*/site-packages/ansible_mitogen/plugins/strategy"))
+    mitogen = f"ANSIBLE_STRATEGY_PLUGINS={plugins}", "ANSIBLE_STRATEGY=mitogen_linear"
+    row(f"{label}: Ansible with Mitogen", seconds(lambda: ansible(hosts, *mitogen)))
+    row(f"{label}: Ansible", seconds(lambda: ansible(hosts)))
+
+
+def packages(hosts: Lab, runs: int) -> None:
+    hosts.on_each(FILL_DPKG)
+    against_floor(hosts, f", {PACKAGES:,} packages", runs)
+
+
+def large(hosts: Lab) -> None:
+    # It installs nothing, as this many runs of apt at once would swamp the lab's package server.
+    prepare(hosts, package="sudo")
+    start = time.monotonic()
+    printed = hosts.start("run", *MEASURED, "apply", "--json").communicate()[0]
+    taken, result = time.monotonic() - start, json.loads(printed)
+    lost = [host for host in result["hosts"] if "error" in host]
+    row(f"first run, {len(result['hosts'])} hosts: fabprov", taken, f"{len(lost)} logins lost, {peak()}")
+    if result["exit_code"]:
+        failed = [task for host in result["hosts"] for task in host["tasks"] if "error" in task]
+        raise SystemExit(f"it exited with {result['exit_code']}: {(lost + failed)[:3]}")
+    packages(hosts, FEW_RUNS)
+
+
+def memory(hosts: Lab) -> None:
+    def megabytes_sent() -> float:
+        links = dict(line.split(":") for line in hosts.run("run", "cat", "/proc/net/dev").splitlines()[2:])
+        return next(int(counts.split()[8]) for name, counts in links.items() if name.strip() == "rail0") / 1e6
+
+    limit, size = f"--limit=node[1-{OPTIONS.memory_hosts}]", OPTIONS.mebibytes << 20
+    # The agent goes first, so that what is counted is the file.
+    write("tasks.toml", "tasks.folder = { become = true, directory.path = '/opt/large' }")
+    apply(hosts, ".*", limit)
+    (CONTROLLER / "large").write_bytes(os.urandom(size))
+    write("tasks.toml", "tasks.file = { become = true, file = { path = '/opt/large/file', source = 'large' } }")
+    for name, expected in ("first run", "1 changed"), ("no change", "1 unchanged"):
+        before, start = megabytes_sent(), time.monotonic()
+        apply(hosts, expected, limit)
+        taken, each = time.monotonic() - start, (megabytes_sent() - before) / OPTIONS.memory_hosts
+        label = f"{name}, {OPTIONS.mebibytes} MiB to {OPTIONS.memory_hosts} hosts: fabprov"
+        row(label, taken, f"{each:.2f} MB sent to each, {peak()}")
 
 
 def main() -> None:
-    parts = sys.argv[3:] or ["first", "drift", "ansible", "large"]
+    parts = set(OPTIONS.parts or PARTS)
     agent = Path(FABPROV).with_name("fabprov-agent").read_bytes()
     print(f"the agent is {len(agent) / 1e6:.1f} MB, and about {len(zlib.compress(agent, 2)) / 1e6:.1f} MB on the wire")
     if "first" in parts:
-        first_applies()
-    if "drift" in parts or "ansible" in parts:
-        no_change("ansible" in parts)
-    if "large" in parts:
-        large()
+        first()
+    if parts & {"drift", "peers", "packages"}:
+        with fleet(OPTIONS.hosts) as hosts:
+            apply(hosts, ".*")
+            if "drift" in parts:
+                drift(hosts)
+            if "peers" in parts:
+                peers(hosts)
+            if "packages" in parts:
+                packages(hosts, OPTIONS.runs)
+    sizes = {"large": OPTIONS.large_hosts, "memory": OPTIONS.memory_hosts}
+    if parts & set(sizes):
+        with fleet(max(size for part, size in sizes.items() if part in parts)) as hosts:
+            if "large" in parts:
+                large(hosts)
+            if "memory" in parts:
+                memory(hosts)
 
 
 if __name__ == "__main__":

@@ -63,12 +63,12 @@ def guarded(path: str) -> Task:
     )
 
 
-def tasks(twenties: int) -> list[Task]:
+def tasks(twenties: int, second_package: str = "lab-hello") -> list[Task]:
     """Each twenty are 2 packages, 4 directories, 6 files, 4 lines, 3 links and a guarded command."""
     made: list[Task] = []
     for number in range(twenties):
         base, first = f"/opt/bench{number}", len(made)
-        made += [package("git"), package("lab-hello")]
+        made += [package("git"), package(second_package)]
         made += [directory(f"{base}-{n}") for n in range(4)]
         made += [file(f"{base}-{n % 4}/file{n}", first + 2 + n % 4) for n in range(6)]
         made += [line(f"{base}-lines{n % 2}", f"setting{n}=on") for n in range(4)]
@@ -77,11 +77,11 @@ def tasks(twenties: int) -> list[Task]:
     return made
 
 
-def for_fabprov(twenties: int) -> str:
+def for_fabprov(twenties: int, second_package: str) -> str:
     return "".join(
         f"[tasks.t{number}]\nbecome = true\n{task.fabprov}\n"
         + ("" if task.after is None else f"after = 't{task.after}'\n")
-        for number, task in enumerate(tasks(twenties))
+        for number, task in enumerate(tasks(twenties, second_package))
     )
 
 

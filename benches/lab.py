@@ -3,6 +3,7 @@
 import os
 import subprocess
 from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
@@ -28,6 +29,12 @@ class Lab:
             stderr=subprocess.STDOUT if command[0] != "run" else subprocess.DEVNULL,
             text=True,
         )
+
+    def on_each(self, script: str) -> None:
+        """Runs a shell script as root on every host."""
+        with ThreadPoolExecutor(8) as pool:
+            numbers = range(1, len(self.addresses) + 1)
+            list(pool.map(lambda number: self.run("on", f"node{number}", "sh", "-ec", script), numbers))
 
     def run(self, *command: str) -> str:
         process = self.start(*command)
