@@ -17,7 +17,7 @@ const INVENTORY: &str = "inventory.toml";
 
 #[derive(Args)]
 pub struct Init {
-    /// Import an Ansible inventory (INI or YAML) or an MPI hostfile
+    /// Import an Ansible inventory (INI or YAML), an MPI hostfile or a Slurm host list
     #[arg(long, value_name = "FILE")]
     from: Option<PathBuf>,
 
@@ -58,6 +58,11 @@ impl Init {
         written.left_out.iter().for_each(|what| tell(&format!("left out: {}\n", printable(what))));
         print_prose(&match written.hosts {
             0 => format!("Wrote {INVENTORY}. Put your hosts in it, then run `fabprov plan`.\n"),
+            hosts if self.from.is_some() => format!(
+                "Wrote {INVENTORY} with {}, and no playbook. Next: `fabprov validate`, or name \
+                 playbooks in it and run `fabprov plan`.\n",
+                count(hosts, "host")
+            ),
             hosts => {
                 format!("Wrote {INVENTORY} with {}. Next: `fabprov plan`.\n", count(hosts, "host"))
             }

@@ -129,7 +129,7 @@ struct Hosts {
     #[arg(default_value = "inventory.toml")]
     inventory: PathBuf,
 
-    /// Only these hosts or groups: node1,node2 or 'gpu[01-08]' or 'gpu*'
+    /// Only these hosts or groups: node1,node2 or 'gpu[01-08]' or 'gpu*,!gpu3'
     #[arg(long, value_name = "HOSTS")]
     limit: Vec<String>,
 

@@ -62,7 +62,7 @@ fn a_bad_inventory_or_flag_is_refused() {
         ("playbook = []", &[][..], "did you mean `playbooks`?"),
         ("[hosts.a]\nadress = 'x'", &[], "did you mean `address`?"),
         ("[hosts.a.example]", &[], "a name with dots needs quotes"),
-        ("[hosts.'a[1-3]']\n[hosts.a2]", &[], "a2 is listed twice"),
+        ("[hosts.'a[1-2]']\n[hosts.'a[2-3]']", &[], "a2 is listed twice"),
         ("[hosts.a]\naddress = '-oProxyCommand=x'", &[], "not a host name"),
         ("[hosts.a]\n[rollout]\nbatch = '0%'", &[], "would never finish"),
         ("[hosts.a]\n[secrets]\nkey = 'in the clear'", &[], "does not say where it comes from"),

@@ -3,7 +3,7 @@
 use crate::folder::{Folder, assert_has};
 
 /// Each host as `name address user port jump groups`.
-fn hosts(folder: &Folder) -> Vec<String> {
+pub fn hosts(folder: &Folder) -> Vec<String> {
     let describe = |host: &fabprov_fleet::config::Host| {
         let ssh = &host.ssh;
         let parts = [
@@ -18,7 +18,7 @@ fn hosts(folder: &Folder) -> Vec<String> {
     folder.project().inventory.hosts.iter().map(describe).collect()
 }
 
-fn import(text: &str) -> (Folder, String) {
+pub fn import(text: &str) -> (Folder, String) {
     let folder = Folder::with(&[("hosts", text)]);
     let printed = folder.run(&["init", "--from", "hosts"], 0);
     (folder, printed)

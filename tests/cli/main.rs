@@ -3,6 +3,9 @@
 mod bad_input;
 mod docs;
 mod folder;
+mod imports;
 mod init;
 mod runs;
+mod selection;
+mod templates;
 mod values;

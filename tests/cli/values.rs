@@ -4,12 +4,12 @@ use fabprov_fleet::config::{Project, Selection};
 
 use crate::folder::{Folder, assert_has};
 
-fn folder(inventory: &str, playbook: &str) -> Folder {
+pub fn folder(inventory: &str, playbook: &str) -> Folder {
     let inventory = format!("playbooks = ['p.toml']\n{inventory}\n[hosts.'a.example']\n");
     Folder::with(&[("inventory.toml", inventory.as_str()), ("p.toml", playbook)])
 }
 
-fn load(folder: &Folder, vars: &[&str]) -> Result<Project, String> {
+pub fn load(folder: &Folder, vars: &[&str]) -> Result<Project, String> {
     let vars = vars.iter().map(|var| var.to_string()).collect();
     let selection = Selection { vars, ..Selection::default() };
     Project::load(&folder.path().join("inventory.toml"), &selection).map_err(|it| it.to_string())
@@ -24,7 +24,7 @@ fn runs(inventory: &str, when: &str, vars: &[&str]) -> Result<bool, String> {
 }
 
 /// What the first task would write on each host.
-fn contents(project: &Project) -> Vec<String> {
+pub fn contents(project: &Project) -> Vec<String> {
     let task = &project.graph[project.graph.order()[0]];
     let content = |scope| {
         let spec = serde_json::to_value(task.fill(scope).unwrap().unwrap().spec).unwrap();
@@ -33,7 +33,7 @@ fn contents(project: &Project) -> Vec<String> {
     project.hosts.iter().map(|(_, scope)| content(scope)).collect()
 }
 
-fn writing(template: &str) -> String {
+pub fn writing(template: &str) -> String {
     format!("[tasks.a]\nfile = {{ path = '/x', content = \"{template}\" }}\n")
 }
 
@@ -114,6 +114,8 @@ fn an_imported_inventory_gets_one_line_of_warning() {
     let vars: String = (0..40).map(|number| format!(" site_{number}=password")).collect();
     let folder = Folder::with(&[("hosts", format!("[gpu]\ngpu[01:50].example{vars}\n"))]);
     folder.run(&["init", "--from", "hosts"], 0);
+    let inventory = folder.read("inventory.toml");
+    folder.write("inventory.toml", inventory.replace("playbooks = []", "playbooks = 'deepep'"));
     let output = folder.run(&["graph"], 0);
     assert_has(&output, &["`site_0` (inventory.toml:", ", and 36 more"]);
     assert!(output.matches("warning").count() == 1 && !output.contains("password"), "{output}");

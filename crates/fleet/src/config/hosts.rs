@@ -1,6 +1,5 @@
 //! A host of the inventory, and how to log in to it.
 
-use std::collections::BTreeMap;
 use std::num::NonZeroU16;
 use std::path::{Path, PathBuf};
 
@@ -9,22 +8,10 @@ use fabprov_model::error::{Error, Result};
 use serde::Deserialize;
 
 use super::Interval;
-use super::document::{Entry, Node};
-use super::template::{Vars, read_vars};
+use super::document::Node;
+use super::template::Vars;
 
 pub const MAX_HOSTS: usize = 10_000;
-
-const OWN_KEYS: [&str; 6] = ["address", "fabric_address", "groups", "hcas", "vars", "ssh"];
-const SSH_KEYS: [&str; 8] = [
-    "user",
-    "port",
-    "identity_file",
-    "known_hosts",
-    "host_keys",
-    "jump",
-    "connect_timeout",
-    "config",
-];
 
 #[derive(Clone, Copy, Debug, PartialEq, Deserialize)]
 #[serde(rename_all = "kebab-case")]
@@ -81,7 +68,7 @@ impl SshSettings {
         Ok(settings)
     }
 
-    fn or(self, base: &Self) -> Self {
+    pub(super) fn or(self, base: &Self) -> Self {
         let base = base.clone();
         Self {
             user: self.user.or(base.user),
@@ -117,75 +104,6 @@ pub(super) fn check_address(address: &str) -> Result<()> {
     }
 }
 
-impl Host {
-    /// The hosts that one `[hosts.NAME]` table stands for.
-    pub(super) fn read(
-        entry: &Entry,
-        ssh: &SshSettings,
-        group_vars: &BTreeMap<String, Vars>,
-    ) -> Result<Vec<Self>> {
-        let node = &entry.node;
-        if let Some(stray) = node.entries()?.iter().find(|inner| {
-            inner.node.entries().is_ok() && !["vars", "ssh"].contains(&inner.key.as_str())
-        }) {
-            let dotted = format!(
-                "a name with dots needs quotes: [hosts.\"{}.{}\"]; variables go under `vars`",
-                entry.key, stray.key
-            );
-            return Err(stray.key_span.error(format!("unknown key `{}`", stray.key)).hint(dotted));
-        }
-        node.only_keys(&[&OWN_KEYS[..], &SSH_KEYS].concat())?;
-        let names =
-            expand_hosts(&entry.key).map_err(|error| error.at(entry.key_span.location()))?;
-        let addresses = |key| -> Result<Vec<Option<String>>> {
-            let Some(node) = node.get(key) else { return Ok(vec![None; names.len()]) };
-            let addresses = expand_hosts(&node.decode::<String>()?)
-                .map_err(|error| error.at(node.location()))?;
-            match addresses.len() == names.len() {
-                true => Ok(addresses.into_iter().map(Some).collect()),
-                false => Err(node
-                    .span
-                    .error(format!(
-                        "`{key}` gives {} addresses for {} hosts",
-                        addresses.len(),
-                        names.len()
-                    ))
-                    .hint("give it a range of the same length, as in \"192.0.2.[1-8]\"")),
-            }
-        };
-        let nested = node.get("ssh").map(SshSettings::read).transpose()?.unwrap_or_default();
-        let ssh =
-            SshSettings::read(&node.filtered(|key| SSH_KEYS.contains(&key))?)?.or(&nested).or(ssh);
-        let groups: Vec<String> = node.decode_key("groups")?.unwrap_or_default();
-        let mut vars: Vars = groups
-            .iter()
-            .filter_map(|group| group_vars.get(group))
-            .flat_map(Clone::clone)
-            .collect();
-        vars.extend(read_vars(node)?);
-        let hcas: Option<Vec<String>> = node.decode_key("hcas")?;
-        if let Some((bad, span)) =
-            node.names("hcas")?.into_iter().find(|(hca, _)| !is_plain_name(hca, "_-.:"))
-        {
-            return Err(span
-                .error(format!("{bad:?} is not the name of an adapter"))
-                .hint("list one for each GPU, as in [\"mlx5_1\", \"mlx5_2\"]"));
-        }
-        let hosts = names.iter().zip(addresses("address")?).zip(addresses("fabric_address")?).map(
-            |((name, address), fabric_address)| Self {
-                name: name.clone(),
-                address: address.unwrap_or_else(|| name.clone()),
-                fabric_address,
-                groups: groups.clone(),
-                hcas: hcas.clone(),
-                ssh: ssh.clone(),
-                vars: vars.clone(),
-            },
-        );
-        Ok(hosts.collect())
-    }
-}
-
 /// The items of `gpu[01-04,07],login`.
 pub fn split_host_list(list: &str) -> impl Iterator<Item = &str> {
     let mut in_range = false;
@@ -196,8 +114,20 @@ pub fn split_host_list(list: &str) -> impl Iterator<Item = &str> {
     list.split(is_separator).map(str::trim)
 }
 
-/// `gpu[01-16]` and `rack[1,3]-gpu[1-4]`. Leading zeros set the width.
-pub fn expand_hosts(pattern: &str) -> Result<Vec<String>> {
+/// A list as Slurm writes it: `gpu[01-16],rack[1,3]-gpu[1-4],login`.
+pub fn expand_hosts(list: &str) -> Result<Vec<String>> {
+    let mut names = Vec::new();
+    for pattern in split_host_list(list.trim_end_matches([',', ' '])) {
+        names.extend(expand_ranges(pattern)?);
+        if names.len() > MAX_HOSTS {
+            return Err(Error::new(format!("the list is over the limit of {MAX_HOSTS} hosts")));
+        }
+    }
+    Ok(names)
+}
+
+/// Leading zeros set the width.
+fn expand_ranges(pattern: &str) -> Result<Vec<String>> {
     let bad = |why: &str| {
         Error::new(format!("the range in {pattern:?} {why}"))
             .hint("write a range as gpu[01-16] or gpu[1,3,5-8]")
@@ -290,6 +220,7 @@ mod tests {
             ["gpu08.example", "gpu09.example", "gpu10.example"]
         );
         assert_eq!(expand_hosts("r[1,3]n[9:10]").unwrap(), ["r1n9", "r1n10", "r3n9", "r3n10"]);
+        assert_eq!(expand_hosts("a[1,3], b,c[1-2]").unwrap(), ["a1", "a3", "b", "c1", "c2"]);
         assert_eq!(expand_hosts("2001:db8::1").unwrap(), ["2001:db8::1"]);
     }
 

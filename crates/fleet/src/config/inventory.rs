@@ -7,7 +7,7 @@ use fabprov_model::error::{Error, Location, Result};
 use serde::Deserialize;
 
 use super::document::{Node, Source, Span};
-use super::hosts::MAX_HOSTS;
+use super::host_tables::read_hosts;
 use super::template::{Vars, read_vars};
 use super::{Host, Share, SshSettings};
 
@@ -105,22 +105,7 @@ impl Inventory {
             group_vars.insert(group.key.clone(), read_vars(&group.node)?);
         }
         let ssh = root.get("ssh").map(SshSettings::read).transpose()?.unwrap_or_default();
-        let (mut hosts, mut names) = (Vec::<Host>::new(), HashSet::new());
-        for entry in root.entries_of("hosts")? {
-            let more = Host::read(entry, &ssh, &group_vars)?;
-            if let Some(twin) = more.iter().find(|host| !names.insert(host.name.clone())) {
-                return Err(entry
-                    .key_span
-                    .error(format!("the host {} is listed twice", twin.name))
-                    .hint("leave it out of one range, as in gpu[1-4,6-8]"));
-            }
-            hosts.extend(more);
-            if hosts.len() > MAX_HOSTS {
-                return Err(entry
-                    .key_span
-                    .error(format!("the inventory is over the limit of {MAX_HOSTS} hosts")));
-            }
-        }
+        let hosts = read_hosts(&root, &ssh, &group_vars)?;
         let [slurm, kubernetes] = ["slurm", "kubernetes"].map(|key| root.get(key).cloned());
         if hosts.is_empty() && slurm.is_none() && kubernetes.is_none() {
             return Err(Error::new(format!("{} lists no hosts", path.display()))

@@ -2,11 +2,14 @@
 
 mod boolean;
 mod decode;
+mod derived;
 mod document;
 mod graph;
+mod host_tables;
 mod hosts;
 pub mod import;
 mod inventory;
+mod limit;
 mod overrides;
 mod playbook;
 mod project;

@@ -1,15 +1,15 @@
 //! Playbooks, bundled or the user's, and what they include.
 
-use std::collections::{HashMap, HashSet};
+use std::collections::{BTreeMap, HashMap, HashSet};
 use std::path::PathBuf;
 use std::sync::Arc;
 
 use fabprov_model::error::{Error, Location, Result};
 use include_dir::{Dir, include_dir};
 
-use super::document::{Node, Source, Span};
+use super::document::{Entry, Node, Source, Span};
 use super::inventory::read_suites;
-use super::template::{Vars, read_vars};
+use super::template::{Vars, check_variable_name, read_vars};
 use super::{Task, suggest};
 
 static BUNDLED: Dir = include_dir!("$CARGO_MANIFEST_DIR/playbooks");
@@ -26,6 +26,7 @@ pub struct Playbooks {
     pub tasks: Vec<Task>,
     /// A playbook's own override those of what it includes.
     pub vars: Vars,
+    pub derived: BTreeMap<String, Node>,
     pub suites: Vec<(String, Location)>,
     /// Those of the user's own files.
     pub documents: Vec<Node>,
@@ -84,6 +85,22 @@ impl Playbooks {
         Ok(playbooks)
     }
 
+    fn add_variables(&mut self, root: &Node) -> Result<()> {
+        let vars = read_vars(root)?;
+        for Entry { key, key_span, node } in root.entries_of("derived")? {
+            check_variable_name(key).map_err(|error| error.at(key_span.location()))?;
+            if vars.contains_key(key) {
+                let error = key_span.error(format!("`{key}` is under both [vars] and [derived]"));
+                return Err(error.hint("remove one"));
+            }
+            self.vars.remove(key);
+            self.derived.insert(key.clone(), node.clone());
+        }
+        self.derived.retain(|name, _| !vars.contains_key(name));
+        self.vars.extend(vars);
+        Ok(())
+    }
+
     fn include(&mut self, names: &[(String, Span)], includers: &[PathBuf]) -> Result<()> {
         for named in names {
             let (name, named_at) = &self.replacements.get(&named.0).unwrap_or(named).clone();
@@ -105,9 +122,9 @@ impl Playbooks {
                 return Err(error.hint("restore it, or take it off this list"));
             }
             let root = Node::parse(&source)?;
-            root.only_keys(&["include", "validate", "vars", "tasks"])?;
+            root.only_keys(&["include", "validate", "vars", "derived", "tasks"])?;
             self.include(&root.names("include")?, &[includers, &[identity]].concat())?;
-            self.vars.extend(read_vars(&root)?);
+            self.add_variables(&root)?;
             self.suites.extend(read_suites(&root)?);
             for entry in root.entries_of("tasks")? {
                 if self.tasks.len() == MAX_TASKS {

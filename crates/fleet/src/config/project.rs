@@ -3,15 +3,15 @@
 
 use std::path::Path;
 
-use fabprov_model::error::{Error, Location, Result};
+use fabprov_model::error::{Location, Result};
 use minijinja::{Value as Jinja, context};
-use wildmatch::WildMatch;
 
-use super::hosts::split_host_list;
+use super::derived::Derived;
+use super::limit::select;
 use super::overrides::read_overrides;
 use super::playbook::Playbooks;
 use super::template::{MOST_RESULTS_KEPT, SharedScope, root_of};
-use super::{Graph, Host, Inventory, Scope, Task, expand_hosts, suggest, warnings};
+use super::{Graph, Host, Inventory, Scope, Task, suggest, warnings};
 
 /// `--limit` and `--var`.
 #[derive(Clone, Debug, Default)]
@@ -34,7 +34,9 @@ pub struct Project {
 impl Project {
     pub fn load(path: &Path, selection: &Selection) -> Result<Self> {
         let inventory = Inventory::load(path)?;
-        let playbooks = Playbooks::load(&inventory.playbooks)?;
+        let mut playbooks = Playbooks::load(&inventory.playbooks)?;
+        let mut derived = Derived::new(playbooks.derived)?;
+        playbooks.tasks.iter_mut().for_each(|task| derived.add_references(task));
         let graph = Graph::new(playbooks.tasks)?;
         let mut base = playbooks.vars;
         base.extend(inventory.vars.clone());
@@ -46,14 +48,14 @@ impl Project {
             context! { name => &host.name, address => &host.address, fabric_address, groups => host.groups.clone() }
         };
         let all = Jinja::from(inventory.hosts.iter().map(describe).collect::<Vec<_>>());
-        let shared = SharedScope::new(inventory.secrets.keys().cloned().collect());
-        let scope = |host: &Host| {
+        let shared = SharedScope::new(derived.with_those_that_use(inventory.secrets.keys()));
+        let mut scope = |host: &Host| {
             let vars = base
                 .iter()
                 .chain(&host.vars)
                 .chain(&overrides)
                 .map(|(name, value)| (name.clone(), value.clone()));
-            Scope::new(vars.collect(), describe(host), all.clone(), shared.clone())
+            derived.add_to(Scope::new(vars.collect(), describe(host), all.clone(), shared.clone()))
         };
         let hosts = select(&inventory.hosts, &selection.limit)?
             .into_iter()
@@ -113,29 +115,4 @@ impl Project {
         }
         Ok(())
     }
-}
-
-/// Each item of a limit is a host, a group, a range or a pattern with `*`.
-fn select<'a>(hosts: &'a [Host], limits: &[String]) -> Result<Vec<&'a Host>> {
-    let mut chosen = vec![limits.is_empty(); hosts.len()];
-    for item in limits.iter().flat_map(|limit| split_host_list(limit)) {
-        for name in if item.contains('[') { expand_hosts(item)? } else { vec![item.to_owned()] } {
-            let pattern = WildMatch::new(&name);
-            let matching: Vec<_> = (0..hosts.len())
-                .filter(|&index| {
-                    pattern.matches(&hosts[index].name) || hosts[index].groups.contains(&name)
-                })
-                .collect();
-            if matching.is_empty() {
-                let known = hosts
-                    .iter()
-                    .flat_map(|host| host.groups.iter().chain([&host.name]))
-                    .map(String::as_str);
-                return Err(Error::new(format!("--limit: no host or group matches `{name}`"))
-                    .hint(suggest(&name, known.collect::<std::collections::BTreeSet<_>>())));
-            }
-            matching.into_iter().for_each(|index| chosen[index] = true);
-        }
-    }
-    Ok(hosts.iter().zip(chosen).filter_map(|(host, chosen)| chosen.then_some(host)).collect())
 }

@@ -65,7 +65,7 @@ fn treatment(kind: &Kind, key: &str) -> Option<Treatment> {
     kind.keys.iter().find(|(name, _)| *name == key).map(|(_, treatment)| *treatment)
 }
 
-fn collect_templates(node: &Node, found: &mut Vec<(String, Span)>) {
+pub(super) fn collect_templates(node: &Node, found: &mut Vec<(String, Span)>) {
     match &node.value {
         Value::Text(text) if is_template(text) => found.push((text.clone(), node.span.clone())),
         Value::List(items) => items.iter().for_each(|item| collect_templates(item, found)),

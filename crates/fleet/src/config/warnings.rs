@@ -28,7 +28,9 @@ pub fn find(inventory: &Inventory, playbooks: &[Node], graph: &Graph) -> Vec<Str
         let is_exempt = is_in_copy || entry.key.starts_with('_') || graph.order().is_empty();
         !is_exempt && !used.contains(entry.key.as_str())
     };
-    let unused = variables.iter().copied().chain(entries(root, "secrets")).filter(is_unused);
+    let derived = playbooks.iter().flat_map(|playbook| entries(playbook, "derived"));
+    let others = derived.chain(entries(root, "secrets"));
+    let unused = variables.iter().copied().chain(others).filter(is_unused);
     let mut warnings = unused_names("no task uses the variable", unused, &used);
 
     let joined: BTreeSet<_> =
@@ -46,7 +48,9 @@ pub fn find(inventory: &Inventory, playbooks: &[Node], graph: &Graph) -> Vec<Str
         .filter(|entry| used.contains(entry.key.as_str()) && holds_template(&entry.node));
     warnings.extend(
         fold("template braces stay as they are in the variable", &once_each(with_braces)).map(
-            |warning| warning + "; variables are plain values, so put the template in the task",
+            |warning| {
+                warning + "; variables are plain values, so put it under a playbook's [derived]"
+            },
         ),
     );
     warnings.extend(secrets_in_arguments(inventory, playbooks));

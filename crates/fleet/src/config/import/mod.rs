@@ -1,6 +1,9 @@
 //! A new inventory, from names or from another tool's list of hosts.
 
+mod connection;
 mod ini;
+mod ssh_arguments;
+mod var_folders;
 mod write;
 mod yaml;
 
@@ -23,6 +26,8 @@ pub struct Draft {
     groups: BTreeMap<String, Group>,
     /// What a reader could not carry over, each with the reason.
     left_out: BTreeSet<String>,
+    /// The hosts are another tool's, and so may be at work.
+    is_imported: bool,
 }
 
 #[derive(Default)]
@@ -30,14 +35,23 @@ struct Group {
     hosts: BTreeSet<String>,
     children: BTreeSet<String>,
     vars: Table,
+    /// From `group_vars/`. They win over what the inventory itself gives any group.
+    file_vars: Table,
+}
+
+fn read_text(path: &Path) -> Result<Arc<Source>> {
+    let saved = Source::read(path)?;
+    let text = saved.text.trim_start_matches('\u{feff}').replace("\r\n", "\n").replace('\r', "\n");
+    Ok(Arc::new(Source { name: saved.name.clone(), folder: "".into(), text }))
 }
 
 impl Draft {
     pub fn import(path: &Path) -> Result<Self> {
-        let saved = Source::read(path)?;
-        let text = saved.text.trim_start_matches('\u{feff}').replace("\r\n", "\n");
-        let text = text.replace('\r', "\n");
-        let source = Arc::new(Source { name: saved.name.clone(), folder: "".into(), text });
+        if path.is_dir() {
+            return Err(Error::new(format!("{} is a folder", path.display()))
+                .hint("name the file in it that lists the hosts; its group_vars/ are read too"));
+        }
+        let source = read_text(path)?;
         let text = &source.text;
         if text.trim().is_empty() {
             return Err(Error::new(format!("{} is empty", path.display())).hint("check the path"));
@@ -49,22 +63,27 @@ impl Draft {
         let first =
             lines.next().unwrap_or_default().split(" #").next().unwrap_or_default().trim_end();
         let is_yaml = first == "---" || first.ends_with(':') || first.starts_with('{');
-        let mut draft = Self::default();
+        let mut draft = Self { is_imported: true, ..Self::default() };
         if is_yaml { yaml::read(&source, &mut draft) } else { ini::read(&source, &mut draft) }
             .map_err(|error| error.context(format!("cannot import {}", path.display())))?;
-        match draft.names.is_empty() {
-            true => Err(Error::new(format!("{} lists no hosts", path.display()))
-                .hint("check whether they are commented out")),
-            false => Ok(draft),
+        if draft.names.is_empty() {
+            return Err(Error::new(format!("{} lists no hosts", path.display()))
+                .hint("check whether they are commented out"));
         }
+        var_folders::read(path, &mut draft)?;
+        Ok(draft)
     }
 
     /// `[user@]host[:port]`, where the host may hold ranges; or several, with commas between.
     pub fn add_login(&mut self, logins: &str) -> Result<()> {
-        split_host_list(logins).try_for_each(|login| self.add_hosts(login, "all", Table::new()))
+        self.add_hosts(logins, "all", Table::new())
     }
 
-    fn add_hosts(&mut self, login: &str, group: &str, mut vars: Table) -> Result<()> {
+    fn add_hosts(&mut self, logins: &str, group: &str, vars: Table) -> Result<()> {
+        split_host_list(logins).try_for_each(|login| self.add_range(login, group, vars.clone()))
+    }
+
+    fn add_range(&mut self, login: &str, group: &str, mut vars: Table) -> Result<()> {
         let (user, mut pattern) =
             login.rsplit_once('@').map_or((None, login), |(user, host)| (Some(user), host));
         vars.extend(user.map(|user| ("ansible_user".into(), user.into())));
@@ -97,6 +116,21 @@ impl Draft {
         self.groups.entry(name.into()).or_default()
     }
 
+    /// `all`, and then the host's groups.
+    fn layers_of(&self, host: &str) -> Vec<&Group> {
+        let own = self.groups_of(host);
+        let names = ["all"].into_iter().chain(own.is_empty().then_some("ungrouped")).chain(own);
+        names.filter_map(|name| self.groups.get(name)).collect()
+    }
+
+    /// A host's variables, in Ansible's order: the later wins.
+    fn vars_of(&self, host: &str) -> impl Iterator<Item = (&String, &Value)> {
+        let groups = self.layers_of(host);
+        let from_files = groups.clone().into_iter().map(|group| &group.file_vars);
+        let tables = groups.into_iter().map(|group| &group.vars).chain(from_files);
+        tables.chain(self.host_vars.get(host)).flatten()
+    }
+
     /// A group before its children, as a child's variables win.
     fn groups_of(&self, host: &str) -> Vec<&str> {
         let direct = self.groups.iter().filter(|(_, group)| group.hosts.contains(host));
@@ -116,8 +150,9 @@ impl Draft {
         }
         found.retain(|name| !["all", "ungrouped"].contains(name));
         // It is a group like any other only where it sets variables.
-        let sets_variables =
-            |group: &Group| group.vars.keys().any(|name| !name.starts_with("ansible_"));
+        let sets_variables = |group: &Group| {
+            group.vars.keys().chain(group.file_vars.keys()).any(|it| !it.starts_with("ansible_"))
+        };
         if found.is_empty() && self.groups.get("ungrouped").is_some_and(sets_variables) {
             found.push("ungrouped");
         }

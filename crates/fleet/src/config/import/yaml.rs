@@ -15,18 +15,31 @@ use crate::config::document::{Source, Span};
 const MAX_ALIASED_BYTES: usize = 256 << 20;
 
 pub fn read(source: &Arc<Source>, draft: &mut Draft) -> Result<()> {
+    let documents = load(source)?;
+    documents.iter().flat_map(entries).try_for_each(|(name, group)| read_group(&name, group, draft))
+}
+
+/// A file of `group_vars/` or `host_vars/`.
+pub fn read_vars(source: &Arc<Source>, draft: &mut Draft) -> Result<Table> {
+    let mut all = Table::new();
+    for document in load(source)? {
+        if !matches!(document, Yaml::Hash(_) | Yaml::Null | Yaml::BadValue) {
+            return Err(Error::new("it is not a table of variables")
+                .hint("it is YAML, so each line is `name: value`"));
+        }
+        all.extend(vars(&document, draft));
+    }
+    Ok(all)
+}
+
+fn load(source: &Arc<Source>) -> Result<Vec<Yaml>> {
     let text = &source.text;
     refuse_nested_aliases(text)?;
     // A loader that is fed events keeps its errors to itself, so they come from a load of its own.
     YamlLoader::load_from_str(text).map_err(|error| not_yaml(&error, source))?;
     let mut reader = AnsibleScalars::default();
     Parser::new_from_str(text).load(&mut reader, true).map_err(|error| not_yaml(&error, source))?;
-    reader
-        .loader
-        .documents()
-        .iter()
-        .flat_map(entries)
-        .try_for_each(|(name, group)| read_group(&name, group, draft))
+    Ok(reader.loader.documents().to_vec())
 }
 
 /// The line is not quoted, as it may hold a password.
@@ -150,14 +163,35 @@ fn table(yaml: &Yaml) -> Table {
     entries(yaml).into_iter().filter_map(|(key, inner)| Some((key, value(inner)?))).collect()
 }
 
+fn holds_null(yaml: &Yaml) -> bool {
+    match yaml {
+        Yaml::Array(items) => items.iter().any(holds_null),
+        Yaml::Hash(table) => table.values().any(holds_null),
+        other => value(other).is_none(),
+    }
+}
+
+fn vars(yaml: &Yaml, draft: &mut Draft) -> Table {
+    for (name, _) in entries(yaml).into_iter().filter(|(_, inner)| holds_null(inner)) {
+        draft.left_out.insert(format!("{name}, or a part of it: it is null, which TOML can't say"));
+    }
+    table(yaml)
+}
+
 fn read_group(name: &str, group: &Yaml, draft: &mut Draft) -> Result<()> {
     for (key, inner) in entries(group) {
         match (key.as_str(), inner) {
             ("hosts", Yaml::String(host)) => draft.add_hosts(host, name, Table::new())?,
-            ("hosts", Yaml::Hash(_) | Yaml::Null) => entries(inner)
-                .into_iter()
-                .try_for_each(|(host, vars)| draft.add_hosts(&host, name, table(vars)))?,
-            ("vars", _) => draft.group(name).vars.extend(table(inner)),
+            ("hosts", Yaml::Hash(_) | Yaml::Null) => {
+                for (host, own) in entries(inner) {
+                    let own = vars(own, draft);
+                    draft.add_hosts(&host, name, own)?;
+                }
+            }
+            ("vars", _) => {
+                let own = vars(inner, draft);
+                draft.group(name).vars.extend(own);
+            }
             ("children", Yaml::Hash(_) | Yaml::Null) => {
                 for (child, inner) in entries(inner) {
                     read_group(&child, inner, draft)?;

@@ -2,8 +2,11 @@
 
 mod evaluate;
 mod false_text;
+mod filters;
+mod patterns;
 mod references;
 mod scope;
+mod version;
 
 use std::collections::BTreeMap;
 use std::sync::{Arc, LazyLock};
@@ -36,6 +39,10 @@ impl Object for Raw {
     fn repr(self: &Arc<Self>) -> ObjectRepr {
         ObjectRepr::Plain
     }
+
+    fn render(self: &Arc<Self>, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.write_str(&self.0)
+    }
 }
 
 fn plain_text(value: &Jinja) -> Result<String, minijinja::Error> {
@@ -51,6 +58,10 @@ fn plain_text(value: &Jinja) -> Result<String, minijinja::Error> {
     }
 }
 
+fn invalid(why: impl std::fmt::Display) -> minijinja::Error {
+    minijinja::Error::new(ErrorKind::InvalidOperation, why.to_string())
+}
+
 fn is_list(value: &Jinja) -> bool {
     matches!(value.kind(), ValueKind::Seq | ValueKind::Iterable)
 }
@@ -62,6 +73,10 @@ fn environment(for_shell: bool) -> Environment<'static> {
     environment.set_undefined_behavior(UndefinedBehavior::Strict);
     environment.set_fuel(Some(MAX_INSTRUCTIONS));
     environment.set_debug(true);
+    environment.set_unknown_method_callback(minijinja_contrib::pycompat::unknown_method_callback);
+    filters::add_to(&mut environment);
+    patterns::add_to(&mut environment);
+    environment.add_test("version", version::test);
     environment.add_filter("raw", |value: Jinja| {
         plain_text(&value).map(|text| Jinja::from_object(Raw(text)))
     });
@@ -82,6 +97,11 @@ fn environment(for_shell: bool) -> Environment<'static> {
         Ok(output.write_str(&text)?)
     });
     environment
+}
+
+/// For another tool's templates. `None` if it fails.
+pub fn render(text: &str, vars: &Vars) -> Option<String> {
+    TEXT.render_str(text, Jinja::from_pairs(vars.clone())).ok()
 }
 
 pub fn check_variable_name(name: &str) -> Result<()> {

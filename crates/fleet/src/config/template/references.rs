@@ -33,7 +33,11 @@ pub fn references(text: &str, span: &Span) -> Result<BTreeSet<String>> {
         }
     }
     let is_function = |name: &String| TEXT.globals().any(|(global, _)| global == name);
-    Ok(names.into_iter().filter(|name| !is_function(name)).collect())
+    let without_method = |name: String| match name.rsplit_once('.') {
+        Some((value, _)) if text.contains(&format!("{name}(")) => value.to_owned(),
+        _ => name,
+    };
+    Ok(names.into_iter().filter(|name| !is_function(name)).map(without_method).collect())
 }
 
 /// The `facts` of `facts.os.id`.

@@ -12,7 +12,7 @@ use parking_lot::Mutex;
 
 use super::evaluate::{Evaluation, Form, evaluate};
 use super::false_text::refuse_false_text;
-use super::{Vars, is_template, is_under, located, references, sole_expression};
+use super::{TEXT, Vars, is_template, is_under, located, references, sole_expression, to_jinja};
 use crate::config::document::{Entry, Node, Span, Value};
 use crate::config::suggest;
 use crate::secrets;
@@ -97,6 +97,37 @@ impl Scope {
             (task, outputs)
         }));
         Arc::make_mut(&mut self.values).insert("tasks".into(), checked);
+    }
+
+    pub(in crate::config) fn has(&self, name: &str) -> bool {
+        self.values.contains_key(name)
+    }
+
+    pub(in crate::config) fn set(&mut self, name: &str, value: Jinja) {
+        Arc::make_mut(&mut self.values).insert(name.into(), value);
+    }
+
+    /// As [`Self::fill`], for a variable, so numbers and booleans stay what they are.
+    pub(in crate::config) fn value_of(&self, node: &Node) -> Result<Jinja> {
+        match &node.value {
+            Value::Text(text) => {
+                let filled = self.fill(node)?;
+                let Some(expression) = sole_expression(text) else {
+                    return Ok(filled.as_ref().map(to_jinja).unwrap_or_default());
+                };
+                let values = Jinja::from_pairs(Vars::clone(&self.values));
+                let value = TEXT.compile_expression(expression).and_then(|it| it.eval(values));
+                value.map_err(|error| self.failure(&error, text, &node.span))
+            }
+            Value::List(items) => {
+                Ok(items.iter().map(|it| self.value_of(it)).collect::<Result<Vec<_>>>()?.into())
+            }
+            Value::Table(entries) => {
+                let pair = |entry: &Entry| Ok((entry.key.clone(), self.value_of(&entry.node)?));
+                Ok(Jinja::from_pairs(entries.iter().map(pair).collect::<Result<Vec<_>>>()?))
+            }
+            _ => Ok(to_jinja(node)),
+        }
     }
 
     /// Whether both hosts see the same in this variable.
@@ -290,5 +321,42 @@ impl Scope {
             other => other.clone(),
         };
         Ok(Some(node.with(value)))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::sync::atomic::{AtomicUsize, Ordering};
+
+    use minijinja::value::Object;
+
+    use super::*;
+    use crate::config::document::Source;
+
+    #[derive(Debug, Default)]
+    struct CountedHost(AtomicUsize);
+
+    impl Object for CountedHost {
+        fn get_value(self: &Arc<Self>, _: &Jinja) -> Option<Jinja> {
+            self.0.fetch_add(1, Ordering::Relaxed);
+            Some("n".into())
+        }
+    }
+
+    #[test]
+    fn a_loop_over_all_hosts_runs_once_for_all_of_them() {
+        let text = "a = '{% for peer in hosts %}{{ peer.name }}{% endfor %}'".into();
+        let source = Arc::new(Source { name: "p".into(), folder: "".into(), text });
+        let root = Node::parse(&source).unwrap();
+        let (counted, shared) = (Arc::<CountedHost>::default(), Arc::<SharedScope>::default());
+        let hosts = Jinja::from(vec![Jinja::from_dyn_object(counted.clone()); 50]);
+        for number in 0..50 {
+            let vars = Vars::from([("rack".into(), number.into())]);
+            let mut scope = Scope::new(vars, number.into(), hosts.clone(), shared.clone());
+            scope.set_facts(&Facts::default());
+            let filled = scope.fill(root.get("a").unwrap()).unwrap().unwrap();
+            assert_eq!(filled.decode::<String>().unwrap(), "n".repeat(50));
+        }
+        assert_eq!(counted.0.load(Ordering::Relaxed), 50);
     }
 }
