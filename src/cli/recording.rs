@@ -181,3 +181,45 @@ impl Recording {
         );
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use fabprov_model::metric::Metric;
+    use fabprov_model::stat::Stat;
+    use fabprov_validate::{Conditions, Measurement};
+
+    use super::*;
+
+    fn validate(store: &Store, host: &str, accept: bool, forced: bool) {
+        let recorder = store.begin(Command::Validate).unwrap();
+        let (run, store) = (recorder.run.clone(), store.clone());
+        let stat = Stat { median: 800.0, spread: 0.0, samples: 10 };
+        let figure =
+            Measurement::new(Metric::Gemm, Subject::gpu(host, 0), Conditions::default(), stat);
+        let validation = Validation { measurements: vec![figure], ..Validation::default() };
+        let mut recording = Recording { run, store, recorder: Some(recorder), is_stored: false };
+        recording.judge(validation, BaselineSettings::default(), accept, forced);
+    }
+
+    #[test]
+    fn the_baseline_loses_no_update_learns_no_forced_figure_and_spares_a_newer_format() {
+        let folder = tempfile::tempdir().unwrap();
+        let store = Store::beside(&folder.path().join("inventory.toml"));
+        let path = folder.path().join(".fabprov/baseline.json");
+        let stored = || std::fs::read_to_string(&path).unwrap();
+        let hosts: Vec<_> = (10..26).map(|number| format!("node{number}")).collect();
+        std::thread::scope(|scope| {
+            for host in &hosts {
+                scope.spawn(|| validate(&store, host, false, false));
+            }
+        });
+        assert!(hosts.iter().all(|host| stored().contains(host)), "{}", stored());
+
+        validate(&store, "busy", false, true);
+        assert!(!stored().contains("busy"));
+
+        std::fs::write(&path, r#"{"format": 99}"#).unwrap();
+        validate(&store, "node10", true, false);
+        assert_eq!(stored(), r#"{"format": 99}"#);
+    }
+}

@@ -3,6 +3,7 @@
 #[path = "../lab/mod.rs"]
 mod lab;
 
+mod accounts;
 mod awkward;
 mod bisect;
 mod boot;
@@ -17,9 +18,13 @@ mod graph;
 mod health;
 mod interruptions;
 mod lab_itself;
+mod mounts;
 mod nccl_tests;
 mod packages;
 mod peers;
 mod repositories;
+mod secrets;
 mod slurm;
+mod sources;
 mod ssh;
+mod stored_runs;

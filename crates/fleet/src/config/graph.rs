@@ -68,7 +68,21 @@ impl Graph {
         graph.order = graph.reading_order();
         graph.check_rollout()?;
         graph.rollout = graph.find_rollout();
+        graph.spread_sensitivity();
         Ok(graph)
+    }
+
+    /// A task that uses what a sensitive one printed would show it.
+    fn spread_sensitivity(&mut self) {
+        for id in self.order.clone() {
+            let reads_text = |(reference, _): &(String, Span)| {
+                let parts: Vec<_> = reference.split('.').collect();
+                parts[0] == "tasks" && !parts.get(2).is_some_and(|it| COMMON_OUTPUTS.contains(it))
+            };
+            let inherits = self[id].references.iter().any(reads_text)
+                && self.visible_to(id).into_iter().any(|source| self[source].sensitive);
+            self.graph[id].sensitive |= inherits;
+        }
     }
 
     /// Every task after its dependencies, and otherwise as written.

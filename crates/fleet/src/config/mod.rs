@@ -15,6 +15,7 @@ mod playbook;
 mod project;
 mod secret;
 mod shell;
+mod sources;
 mod task;
 mod template;
 mod units;

@@ -75,7 +75,7 @@ impl Project {
     }
 
     pub fn uses_a_secret(&self, task: &Task) -> bool {
-        self.inventory.secrets.keys().any(|name| task.uses(name))
+        task.sensitive || self.inventory.secrets.keys().any(|name| task.uses(name))
     }
 
     fn check(&self) -> Result<()> {

@@ -1,18 +1,14 @@
 //! One `[tasks.NAME]` table: checked when it is read, and filled in for each host.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::fs::File;
-use std::io::Read;
-use std::path::PathBuf;
 use std::time::Duration;
 
-use fabprov_host::resources::{KINDS, Kind, Role, Situation, Spec, Step, Treatment, Upload};
-use fabprov_host::system::files::IoContext;
+use fabprov_host::resources::{KINDS, Kind, Role, Situation, Spec, Step, Treatment};
 use fabprov_host::system::text::{is_plain_name, is_variable_name};
 use fabprov_model::error::{Error, Location, Result};
-use parking_lot::Mutex;
 
 use super::document::{Entry, Node, Source, Span, Value};
+use super::sources::{Uploads, url_or_file};
 use super::template::{self, Scope, is_template, is_under};
 use super::{Host, Interval, shell};
 
@@ -27,13 +23,12 @@ const COMMON_KEYS: &[&str] = &[
     "retries",
     "env",
     "disruptive",
+    "sensitive",
 ];
 const DEFAULT_TIMEOUT: Duration = Duration::from_secs(3600);
 /// Large servers spend many minutes in their firmware.
 const REBOOT_TIMEOUT: Duration = Duration::from_secs(1200);
 const MAX_RETRIES: u32 = 100;
-const MAX_UPLOAD_BYTES: u64 = 32 << 20;
-const MAX_INLINE_BYTES: u64 = 1 << 20;
 
 pub struct Task {
     pub name: String,
@@ -41,6 +36,8 @@ pub struct Task {
     pub as_root: bool,
     /// The playbook marks it so.
     pub disruptive: bool,
+    /// The playbook marks it so, or it uses the output of a task that is.
+    pub sensitive: bool,
     pub retries: u32,
     /// It only judges: an `assert`, or a `read_only` command.
     pub is_check: bool,
@@ -57,8 +54,7 @@ pub struct Task {
     body: Entry,
     env: Option<Node>,
     timeout: Option<Node>,
-    /// Each file is read once, however many hosts get it.
-    uploads: Mutex<BTreeMap<PathBuf, Upload>>,
+    uploads: Uploads,
 }
 
 fn treatment(kind: &Kind, key: &str) -> Option<Treatment> {
@@ -106,30 +102,6 @@ fn load_template(name: &Node) -> Result<Node> {
         value: Value::Text(source.text.trim_start_matches('\u{feff}').into()),
         span: Span { source, offset: 0 },
     })
-}
-
-fn url_or_file(node: Node) -> Result<Node> {
-    let name = match &node.value {
-        Value::Text(name) => name,
-        Value::Unknown => return Ok(node),
-        _ => return Err(node.span.error("expected a URL, or the name of a file")),
-    };
-    let table = |key: &str, text| {
-        let (key_span, value) = (node.span.clone(), node.with(Value::Text(text)));
-        node.with(Value::Table(vec![Entry { key: key.into(), key_span, node: value }]))
-    };
-    if name.contains("://") {
-        return Ok(table("url", name.clone()));
-    }
-    let (path, mut bytes) = (node.span.source.folder.join(name), Vec::new());
-    File::open(&path)
-        .and_then(|file| file.take(MAX_INLINE_BYTES + 1).read_to_end(&mut bytes))
-        .at("read", &path)
-        .map_err(|error| node.span.error(error).hint("the path is relative to the playbook"))?;
-    if bytes.len() as u64 > MAX_INLINE_BYTES {
-        return Err(node.span.error(format!("{} is over the limit of 1 MiB", path.display())));
-    }
-    Ok(table("base64", data_encoding::BASE64.encode(&bytes)))
 }
 
 fn find_kind(entry: &Entry) -> Result<(&'static Kind, Entry)> {
@@ -223,6 +195,7 @@ impl Task {
             name: entry.key.clone(),
             as_root: node.decode_key("become")?.unwrap_or(kind.needs_root),
             disruptive: node.decode_key("disruptive")?.unwrap_or(false),
+            sensitive: node.decode_key("sensitive")?.unwrap_or(false),
             retries: node.decode_key("retries")?.unwrap_or(0),
             is_check: kind.role == Role::Check || body.node.get("read_only").is_some_and(is_set),
             always: body.node.get("always").is_some_and(is_set),
@@ -237,7 +210,7 @@ impl Task {
             body,
             env,
             timeout,
-            uploads: Mutex::default(),
+            uploads: Uploads::default(),
         };
         task.check_shape()?;
         let has = |key: &str| {
@@ -324,37 +297,6 @@ impl Task {
         Ok(None)
     }
 
-    /// The table that an [`Upload`] is decoded from.
-    fn describe_upload(&self, node: &Node, name: &str) -> Result<Node> {
-        let path = node.span.source.folder.join(name);
-        let mut known = self.uploads.lock();
-        if !known.contains_key(&path) {
-            let upload = Upload::describe(&path, MAX_UPLOAD_BYTES + 1).at("read", &path);
-            let upload = upload
-                .map_err(|error| Error::new(error).hint("the path is relative to the playbook"))?;
-            if upload.size > MAX_UPLOAD_BYTES {
-                let limit = MAX_UPLOAD_BYTES >> 20;
-                return Err(Error::new(format!(
-                    "{} is over the limit of {limit} MiB",
-                    path.display()
-                ))
-                .hint("let hosts download what is large"));
-            }
-            known.insert(path.clone(), upload);
-        }
-        let Upload { size, sha256, .. } = &known[&path];
-        let field = |key: &str, value| Entry {
-            key: key.into(),
-            key_span: node.span.clone(),
-            node: node.with(value),
-        };
-        Ok(node.with(Value::Table(vec![
-            field("path", Value::Text(path.display().to_string())),
-            field("size", Value::Integer(size.cast_signed(), size.to_string())),
-            field("sha256", Value::Text(sha256.clone())),
-        ])))
-    }
-
     fn fill_setting(&self, setting: &Entry, scope: &Scope) -> Result<Option<Node>> {
         let node = &setting.node;
         match (treatment(self.kind, &setting.key), &node.value) {
@@ -386,7 +328,8 @@ impl Task {
             }
             (Some(Treatment::Upload), _) => match scope.fill_text(node, false)?.value {
                 Value::Text(name) => self
-                    .describe_upload(node, &name)
+                    .uploads
+                    .describe(node, &name)
                     .map(Some)
                     .map_err(|error| error.at(node.location())),
                 Value::Unknown => Ok(Some(node.with(Value::Unknown))),
@@ -423,6 +366,7 @@ impl Task {
             task: self.name.clone(),
             on_change: !self.on_change.is_empty(),
             causes: BTreeSet::new(),
+            is_sensitive: self.sensitive,
             is_opaque: self.kind.role == Role::Opaque,
             ..Situation::default()
         };

@@ -6,7 +6,8 @@ use fabprov_model::error::{Error, Result};
 use serde::{Deserialize, Serialize};
 
 use super::edited_file::EditedFile;
-use super::{Context, Diff, Lock, Presence, Resource, Role, Situation};
+use super::file_check::{FileCheck, apply_checked};
+use super::{Context, Diff, Lock, Outputs, Presence, Resource, Role, Situation, Treatment};
 use crate::system::files::{HostPath, Mode};
 use crate::system::text;
 use crate::system::text::Position;
@@ -24,6 +25,7 @@ pub struct Block {
     position: Position,
     mode: Option<Mode>,
     owner: Option<String>,
+    check: Option<FileCheck>,
     #[serde(default)]
     state: Presence,
 }
@@ -32,6 +34,7 @@ impl Resource for Block {
     type State = EditedFile;
 
     const ROLE: Role = Role::Files;
+    const KEYS: &'static [(&'static str, Treatment)] = &[("check", Treatment::Shell)];
 
     fn check(&self) -> Result<()> {
         if self.state == Presence::Present && self.content.is_none() {
@@ -62,5 +65,9 @@ impl Resource for Block {
         };
         let content = self.content.as_deref().filter(|_| self.state == Presence::Present);
         Ok(file.diff(&block.set(&file.old, content)?))
+    }
+
+    fn apply(&self, _: &EditedFile, diff: &Diff, context: &Context) -> Result<Outputs> {
+        apply_checked(self.check.as_ref(), diff, context)
     }
 }

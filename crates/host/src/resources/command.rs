@@ -1,21 +1,21 @@
 //! `command`: a program of the user's, with a guard that says when it has to run.
 
-use std::path::Path;
-
 use fabprov_model::error::{Error, Result};
 use serde::{Deserialize, Serialize};
 
+use super::program::Program;
 use super::{Context, Diff, Outputs, Resource, Role, Situation, Treatment};
 use crate::system::files;
 use crate::system::files::HostPath;
-use crate::system::process::Finished;
+use crate::system::text::append;
 
 const MAX_OUTPUT_BYTES: usize = 1 << 20;
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct Command {
-    run: Program,
+    run: Option<Program>,
+    script: Option<String>,
     creates: Option<HostPath>,
     unless: Option<Program>,
     #[serde(default)]
@@ -25,13 +25,6 @@ pub struct Command {
     cwd: Option<HostPath>,
 }
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
-#[serde(untagged, expecting = "expected a string for a shell, or an array of arguments")]
-enum Program {
-    Shell(String),
-    Arguments(Vec<String>),
-}
-
 pub enum State {
     /// A `read_only` command has run.
     Read(Outputs),
@@ -39,30 +32,12 @@ pub enum State {
     Guarded(Option<String>),
 }
 
-impl Program {
-    fn argv(&self) -> Vec<&str> {
-        match self {
-            Self::Shell(script) => vec!["/bin/sh", "-c", script],
-            Self::Arguments(arguments) => arguments.iter().map(String::as_str).collect(),
-        }
-    }
-
-    fn headline(&self) -> String {
-        let text = match self {
-            Self::Shell(script) => script.trim().to_owned(),
-            Self::Arguments(arguments) => arguments.join(" "),
-        };
-        text.split_once('\n').map_or(text.clone(), |(first, _)| format!("{first} ..."))
-    }
-
-    fn run(&self, folder: Option<&Path>, context: &Context) -> Result<Finished> {
-        let argv = self.argv();
-        let (program, arguments) = argv.split_first().unwrap_or((&"", &[]));
-        let mut command = context.runner.command(program);
-        if let Some(folder) = folder {
-            command.current_dir(folder);
-        }
-        context.runner.try_run(command.args(arguments))
+/// What a message calls it.
+fn name_of(program: &Program, situation: &Situation) -> String {
+    match program {
+        Program::Script(_) => "the script".into(),
+        _ if situation.is_sensitive => "the command".into(),
+        _ => format!("`{}`", program.headline()),
     }
 }
 
@@ -81,12 +56,15 @@ fn output(name: &str, bytes: Vec<u8>) -> (String, String) {
 }
 
 impl Command {
+    fn program(&self) -> Program {
+        self.run.clone().unwrap_or_else(|| Program::Script(self.script.clone().unwrap_or_default()))
+    }
+
     fn execute(&self, context: &Context) -> Result<Outputs> {
-        let folder = self.cwd.as_ref().map(HostPath::resolve);
-        let finished = self
-            .run
-            .run(folder.as_deref(), context)?
-            .success(&format!("`{}`", self.run.headline()))?;
+        let (program, folder) = (self.program(), self.cwd.as_ref().map(HostPath::resolve));
+        let finished = program
+            .run(folder.as_deref(), &context.runner)?
+            .success(&name_of(&program, &context.situation))?;
         Ok([output("stdout", finished.stdout), output("stderr", finished.stderr)].into())
     }
 
@@ -101,13 +79,13 @@ impl Command {
         }
         if let Some(unless) = &self.unless {
             if unless
-                .run(self.cwd.as_ref().map(HostPath::resolve).as_deref(), context)?
+                .run(self.cwd.as_ref().map(HostPath::resolve).as_deref(), &context.runner)?
                 .status
                 .success()
             {
                 return Ok(None);
             }
-            reasons.push(format!("`{}` fails", unless.headline()));
+            reasons.push(format!("{} fails", name_of(unless, &context.situation)));
         }
         Ok(Some(reasons.join(" and ")).filter(|reasons| !reasons.is_empty()))
     }
@@ -120,9 +98,14 @@ impl Resource for Command {
     const ACTS_WITHOUT_DEBT: bool = true;
     const OUTPUTS: &'static [&'static str] = &["stdout", "stderr"];
     const KEYS: &'static [(&'static str, Treatment)] =
-        &[("run", Treatment::Shell), ("unless", Treatment::Shell)];
+        &[("run", Treatment::Shell), ("script", Treatment::Shell), ("unless", Treatment::Shell)];
 
     fn check_keys(has: &dyn Fn(&str) -> bool) -> Result<()> {
+        if has("run") == has("script") {
+            return Err(Error::new("a command has either `run` or `script`").hint(
+                "`run` is one command; `script` is several, and stops at the first failure",
+            ));
+        }
         let guarded = ["creates", "unless"].into_iter().any(has);
         match (guarded, has("always"), has("read_only")) {
             (false, false, false) if !has("on_change") => Err(Error::new(
@@ -138,10 +121,19 @@ impl Resource for Command {
     }
 
     fn check(&self) -> Result<()> {
-        match self.unless.iter().chain([&self.run]).any(|program| program.headline().is_empty()) {
-            true => Err(Error::new("the command is empty")),
-            false => Ok(()),
+        let program = self.program();
+        if self.unless.iter().chain([&program]).any(|program| program.headline().is_empty()) {
+            return Err(Error::new("the command is empty"));
         }
+        let interpreter = self.script.as_ref().and_then(|text| text.trim().strip_prefix("#!"));
+        let is_shell = |word: &str| ["sh", "bash"].contains(&word);
+        if let Some(line) = interpreter.and_then(|text| text.lines().next())
+            && !line.split(['/', ' ']).any(is_shell)
+        {
+            return Err(Error::new(format!("a `script` is run by bash, not by {line}"))
+                .hint("write it with a `file` task, and start it with `run`"));
+        }
+        Ok(())
     }
 
     fn observe(&self, context: &Context) -> Result<State> {
@@ -162,7 +154,11 @@ impl Resource for Command {
             State::Guarded(None) => return Ok(Diff::default()),
         };
         let mut diff = Diff::default();
-        diff.change(format!("run `{}` ({reason})", self.run.headline()));
+        let summary = format!("run {} ({reason})", name_of(&self.program(), situation));
+        match &self.script {
+            Some(script) => diff.change_text(summary, b"", append("", script).as_bytes()),
+            None => diff.change(summary),
+        }
         diff.if_stuck =
             Some("make `creates` or `unless` describe what the command leaves behind".into());
         Ok(diff)

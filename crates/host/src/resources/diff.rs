@@ -151,15 +151,18 @@ impl Diff {
         self.actions.iter().try_for_each(|action| action.perform(runner))
     }
 
+    /// Each file that would be written, and its content.
+    pub(super) fn writes(&self) -> impl Iterator<Item = (&Path, &[u8])> {
+        self.actions.iter().filter_map(|action| match action {
+            Action::Write { path, content, .. } => Some((path.as_path(), content.as_slice())),
+            _ => None,
+        })
+    }
+
     /// The content that the first write would leave.
     #[cfg(test)]
     pub(super) fn written(&self) -> Option<(&Path, &str)> {
-        self.actions.iter().find_map(|action| match action {
-            Action::Write { path, content, .. } => {
-                Some((path.as_path(), str::from_utf8(content).unwrap()))
-            }
-            _ => None,
-        })
+        self.writes().next().map(|(path, content)| (path, str::from_utf8(content).unwrap()))
     }
 }
 

@@ -1,4 +1,4 @@
-//! `file`: a file's whole content, its mode and its owner.
+//! `file`: a file's whole content, its mode and its owner; or those of each file in a folder.
 
 use std::fs::Metadata;
 use std::path::{Path, PathBuf};
@@ -7,7 +7,10 @@ use std::sync::Arc;
 use fabprov_model::error::{Error, Result};
 use serde::{Deserialize, Serialize};
 
-use super::{Action, Context, Diff, Lock, Presence, Resource, Role, Situation, Treatment, Upload};
+use super::file_check::{FileCheck, apply_checked};
+use super::{
+    Action, Context, Diff, Lock, Outputs, Presence, Resource, Role, Situation, Treatment, Upload,
+};
 use crate::system::files;
 use crate::system::files::{Attributes, HostPath, IoContext, Mode, Owner};
 
@@ -20,11 +23,29 @@ pub struct File {
     path: HostPath,
     content: Option<String>,
     template: Option<String>,
-    source: Option<Upload>,
+    source: Option<Source>,
+    check: Option<FileCheck>,
     mode: Option<Mode>,
     owner: Option<String>,
     #[serde(default)]
     state: Presence,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+enum Source {
+    File(Upload),
+    /// All that it holds, each folder before its contents.
+    Folder(Vec<Member>),
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+struct Member {
+    /// Relative to the source.
+    name: PathBuf,
+    executable: bool,
+    /// `None` for a folder.
+    content: Option<Upload>,
 }
 
 /// What is at a path, and the mode and owner that it should have.
@@ -77,67 +98,81 @@ pub enum Content {
     NotSent,
 }
 
-impl File {
-    fn compare(&self, entry: &Entry, situation: &Situation) -> Result<Content> {
-        let path = &entry.path;
-        let new = match (self.content.as_ref().or(self.template.as_ref()), &self.source) {
-            _ if self.state == Presence::Absent => return Ok(Content::Right),
-            (Some(text), _) => Arc::new(text.clone().into_bytes()),
-            (None, None) => return Ok(Content::Right),
-            (None, Some(source)) => {
-                let is_file = entry.metadata.as_ref().is_some_and(Metadata::is_file);
-                if is_file && source.is_at(path).at("read", path)? {
-                    return Ok(Content::Right);
-                }
-                // Reading says what is wrong with anything but a regular file.
-                if entry.metadata.is_some() && !is_file {
-                    files::read(path)?;
-                }
-                match situation.received.get(&source.sha256) {
-                    Some(content) => content.clone(),
-                    None if source.size <= MAX_SHOWN_BYTES => return Err(Upload::wanted()),
-                    None => return Ok(Content::NotSent),
-                }
-            }
-        };
-        let old = files::read(path)?;
-        Ok(if old.as_ref() == Some(&new) { Content::Right } else { Content::Differs { old, new } })
+pub struct State {
+    folders: Vec<Entry>,
+    files: Vec<(Entry, Content)>,
+}
+
+fn compare(path: &Path, new: Arc<Vec<u8>>) -> Result<Content> {
+    let old = files::read(path)?;
+    Ok(if old.as_ref() == Some(&new) { Content::Right } else { Content::Differs { old, new } })
+}
+
+/// With `fetch`, content that differs is asked for even in a plan.
+fn compare_upload(
+    entry: &Entry,
+    source: &Upload,
+    fetch: bool,
+    situation: &Situation,
+) -> Result<Content> {
+    let path = &entry.path;
+    let is_file = entry.metadata.as_ref().is_some_and(Metadata::is_file);
+    if is_file && source.is_at(path).at("read", path)? {
+        return Ok(Content::Right);
+    }
+    // Reading says what is wrong with anything but a regular file.
+    if entry.metadata.is_some() && !is_file {
+        files::read(path)?;
+    }
+    match situation.received.get(&source.sha256) {
+        Some(content) => compare(path, content.clone()),
+        None if fetch => Err(Upload::wanted()),
+        None => Ok(Content::NotSent),
     }
 }
 
-impl Resource for File {
-    type State = (Entry, Content);
+impl File {
+    fn is_small(&self) -> bool {
+        self.uploads().iter().map(|upload| upload.size).sum::<u64>() <= MAX_SHOWN_BYTES
+    }
 
-    const ROLE: Role = Role::Files;
-    const OUTPUTS: &'static [&'static str] = &["path"];
-    const KEYS: &'static [(&'static str, Treatment)] =
-        &[("template", Treatment::TemplateFile), ("source", Treatment::Upload)];
-
-    fn check_keys(has: &dyn Fn(&str) -> bool) -> Result<()> {
-        match ["content", "template", "source"].into_iter().filter(|key| has(key)).count() {
-            0 | 1 => Ok(()),
-            _ => Err(Error::new("a file has only one of `content`, `template` and `source`")),
+    fn observe_folder(
+        &self,
+        top: Entry,
+        members: &[Member],
+        situation: &Situation,
+    ) -> Result<State> {
+        let (root, owner, fetch) = (top.path.clone(), top.wanted.owner, self.is_small());
+        let of_folders = Attributes { mode: None, owner };
+        let mut state = State { folders: Vec::new(), files: Vec::new() };
+        state.add_folder(Entry { wanted: of_folders, ..top })?;
+        for member in members {
+            let path = root.join(&member.name);
+            let metadata = files::link_metadata(&path)?;
+            // It could lead anywhere, and the folder's owner may have put it there.
+            if metadata.as_ref().is_some_and(Metadata::is_symlink) {
+                return Err(Error::new(format!("{} is a link", path.display()))
+                    .hint("a folder is never copied through a link inside it; remove the link"));
+            }
+            let Some(upload) = &member.content else {
+                state.add_folder(Entry { path, metadata, wanted: of_folders })?;
+                continue;
+            };
+            let lacks_execute = metadata.as_ref().is_none_or(|it| Mode::of(it).0 & 0o100 == 0);
+            let runnable = metadata.as_ref().map_or(0o755, |found| {
+                let Mode(bits) = Mode::of(found);
+                bits | 0o100 | (bits & 0o044) >> 2
+            });
+            let mode = self.mode.or((member.executable && lacks_execute).then_some(Mode(runnable)));
+            let entry = Entry { path, metadata, wanted: Attributes { mode, owner } };
+            let content = compare_upload(&entry, upload, fetch, situation)?;
+            state.files.push((entry, content));
         }
+        Ok(state)
     }
 
-    fn locks(&self, home: &Path) -> Vec<Lock> {
-        vec![Lock::Path(self.path.under(home))]
-    }
-
-    fn uploads(&self) -> Vec<&Upload> {
-        self.source.iter().collect()
-    }
-
-    fn observe(&self, context: &Context) -> Result<Self::State> {
-        let entry = Entry::read(&self.path, self.state, self.mode, self.owner.as_deref())?;
-        let content = self.compare(&entry, &context.situation)?;
-        Ok((entry, content))
-    }
-
-    fn diff(&self, (entry, content): &Self::State, _: &Situation) -> Result<Diff> {
+    fn diff_file(&self, entry: &Entry, content: &Content, diff: &mut Diff) -> Result<()> {
         let path = &entry.path;
-        let mut diff = Diff::default();
-        diff.output("path", path.display());
         match (self.state, &entry.metadata, content) {
             (_, Some(found), _) if found.is_dir() => {
                 return Err(Error::new(format!("{} is a folder", path.display()))
@@ -158,15 +193,102 @@ impl Resource for File {
             }
         }
         if self.state == Presence::Present {
-            entry.mend_attributes(&mut diff);
+            entry.mend_attributes(diff);
+        }
+        Ok(())
+    }
+}
+
+impl State {
+    fn add_folder(&mut self, folder: Entry) -> Result<()> {
+        if folder.metadata.as_ref().is_some_and(|found| !found.is_dir()) {
+            return Err(Error::new(format!("{} is not a folder", folder.path.display()))
+                .hint("`source` has a folder there; move this out of the way"));
+        }
+        self.folders.push(folder);
+        Ok(())
+    }
+}
+
+impl Resource for File {
+    type State = State;
+
+    const ROLE: Role = Role::Files;
+    const OUTPUTS: &'static [&'static str] = &["path"];
+    const KEYS: &'static [(&'static str, Treatment)] = &[
+        ("template", Treatment::TemplateFile),
+        ("source", Treatment::Upload),
+        ("check", Treatment::Shell),
+    ];
+
+    fn check_keys(has: &dyn Fn(&str) -> bool) -> Result<()> {
+        match ["content", "template", "source"].into_iter().filter(|key| has(key)).count() {
+            0 | 1 => Ok(()),
+            _ => Err(Error::new("a file has only one of `content`, `template` and `source`")),
+        }
+    }
+
+    fn locks(&self, home: &Path) -> Vec<Lock> {
+        let path = self.path.under(home);
+        let members = match &self.source {
+            Some(Source::Folder(members)) => members.as_slice(),
+            _ => &[],
+        };
+        let inside = members.iter().map(|member| path.join(&member.name));
+        inside.chain([path.clone()]).map(Lock::Path).collect()
+    }
+
+    fn uploads(&self) -> Vec<&Upload> {
+        match &self.source {
+            Some(Source::File(upload)) => vec![upload],
+            Some(Source::Folder(members)) => members.iter().flat_map(|it| &it.content).collect(),
+            None => Vec::new(),
+        }
+    }
+
+    fn observe(&self, Context { situation, .. }: &Context) -> Result<State> {
+        let entry = Entry::read(&self.path, self.state, self.mode, self.owner.as_deref())?;
+        let content = match (self.content.as_ref().or(self.template.as_ref()), &self.source) {
+            _ if self.state == Presence::Absent => Content::Right,
+            (Some(text), _) => compare(&entry.path, Arc::new(text.clone().into_bytes()))?,
+            (None, None) => Content::Right,
+            (None, Some(Source::File(upload))) => {
+                compare_upload(&entry, upload, self.is_small(), situation)?
+            }
+            (None, Some(Source::Folder(members))) => {
+                return self.observe_folder(entry, members, situation);
+            }
+        };
+        Ok(State { folders: Vec::new(), files: vec![(entry, content)] })
+    }
+
+    fn diff(&self, state: &State, _: &Situation) -> Result<Diff> {
+        let mut diff = Diff::default();
+        let top = state.folders.first().or(state.files.first().map(|(entry, _)| entry));
+        if let Some(top) = top {
+            diff.output("path", top.path.display());
+        }
+        for folder in &state.folders {
+            if folder.metadata.is_none() {
+                let create = Action::CreateFolder(folder.path.clone(), folder.wanted);
+                diff.act(format!("create {}/", folder.path.display()), create);
+            }
+            folder.mend_attributes(&mut diff);
+        }
+        for (entry, content) in &state.files {
+            self.diff_file(entry, content, &mut diff)?;
         }
         Ok(diff)
     }
 
-    fn prepare(&self, (_, content): &Self::State, _: &Context) -> Result<Option<String>> {
-        match content {
-            Content::NotSent => Err(Upload::wanted()),
-            _ => Ok(None),
+    fn prepare(&self, state: &State, _: &Context) -> Result<Option<String>> {
+        if state.files.iter().any(|(_, content)| matches!(content, Content::NotSent)) {
+            return Err(Upload::wanted());
         }
+        Ok(None)
+    }
+
+    fn apply(&self, _: &State, diff: &Diff, context: &Context) -> Result<Outputs> {
+        apply_checked(self.check.as_ref(), diff, context)
     }
 }

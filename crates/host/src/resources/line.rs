@@ -6,7 +6,8 @@ use fabprov_model::error::{Error, Result};
 use serde::{Deserialize, Serialize};
 
 use super::edited_file::EditedFile;
-use super::{Context, Diff, Lock, Presence, Resource, Role, Situation};
+use super::file_check::{FileCheck, apply_checked};
+use super::{Context, Diff, Lock, Outputs, Presence, Resource, Role, Situation, Treatment};
 use crate::system::files::{HostPath, Mode};
 use crate::system::text::append;
 
@@ -19,6 +20,7 @@ pub struct Line {
     replaces: Option<String>,
     mode: Option<Mode>,
     owner: Option<String>,
+    check: Option<FileCheck>,
     #[serde(default)]
     state: Presence,
 }
@@ -50,6 +52,7 @@ impl Resource for Line {
     type State = EditedFile;
 
     const ROLE: Role = Role::Files;
+    const KEYS: &'static [(&'static str, Treatment)] = &[("check", Treatment::Shell)];
 
     fn check(&self) -> Result<()> {
         if self.wanted().contains('\n') {
@@ -72,6 +75,10 @@ impl Resource for Line {
     fn diff(&self, file: &EditedFile, _: &Situation) -> Result<Diff> {
         Ok(file.diff(&self.edit(file.old.text())))
     }
+
+    fn apply(&self, _: &EditedFile, diff: &Diff, context: &Context) -> Result<Outputs> {
+        apply_checked(self.check.as_ref(), diff, context)
+    }
 }
 
 #[cfg(test)]
@@ -91,7 +98,15 @@ mod tests {
         ] {
             let path = HostPath::try_from("/f".to_owned()).unwrap();
             let replaces = replaces.map(String::from);
-            let line = Line { path, line: "a=1".into(), replaces, mode: None, owner: None, state };
+            let line = Line {
+                path,
+                line: "a=1".into(),
+                replaces,
+                mode: None,
+                owner: None,
+                check: None,
+                state,
+            };
             assert_eq!(line.edit(before), after);
             assert_eq!(line.edit(after), after);
         }

@@ -6,7 +6,9 @@
 mod action;
 mod diff;
 mod edited_file;
+mod file_check;
 mod peers;
+mod program;
 mod resource;
 mod step;
 mod upload;
@@ -57,6 +59,7 @@ kinds! {
     initramfs::Initramfs,
     line::Line,
     modprobe::Modprobe,
+    mount::Mount,
     nvidia_driver::NvidiaDriver,
     pip::Pip,
     port_check::PortCheck,
@@ -66,4 +69,5 @@ kinds! {
     ssh_mesh::SshMesh,
     symlink::Symlink,
     sysctl::Sysctl,
+    user::User,
 }

@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 use fabprov_model::error::{Error, Result};
 use serde::{Deserialize, Serialize};
 
-use super::{Converged, Diff, Offer, Outputs, Situation, Upload};
+use super::{Change, Converged, Diff, Offer, Outputs, Situation, Upload};
 use crate::facts::Scope;
 use crate::system::process::Runner;
 
@@ -108,7 +108,7 @@ pub enum Treatment {
     Conditions,
     /// The name of a template beside the playbook, which arrives rendered.
     TemplateFile,
-    /// The name of a file beside the playbook, which arrives as an [`Upload`].
+    /// The name of a file or a folder beside the playbook, which arrives as [`Upload`]s.
     Upload,
     /// A URL, or the name of a small file beside the playbook. It arrives as a table with either
     /// `url` or `base64`.
@@ -189,6 +189,9 @@ fn look<R: Resource>(resource: &R, context: &Context) -> Result<(R::State, Diff)
     let mut diff = resource.diff(&state, &context.situation)?;
     diff.hide_private_files();
     let situation = &context.situation;
+    if situation.is_sensitive {
+        diff.changes.iter_mut().for_each(Change::hide_diff);
+    }
     let dormant = situation.on_change
         && !situation.is_owed()
         && !situation.just_applied

@@ -29,6 +29,8 @@ pub struct Situation {
     pub causes: BTreeSet<String>,
     /// Even a look at the host runs the user's own commands.
     pub is_opaque: bool,
+    /// Its diffs, and what its programs print, stay on the host.
+    pub is_sensitive: bool,
     /// The operator accepts what an earlier reboot lost.
     pub accepts_losses: bool,
     /// This is the second look, after a change.
@@ -72,26 +74,36 @@ impl Spec {
 impl Step {
     /// The step's clock starts now.
     pub fn runner(&self, progress: Progress) -> Runner {
-        Runner::new(self.timeout, self.env.clone(), progress)
+        let runner = Runner::new(self.timeout, self.env.clone(), progress);
+        if self.situation.is_sensitive { runner.muted() } else { runner }
     }
 
     fn context(&self, runner: Runner) -> Context {
         Context { situation: self.situation.clone(), runner }
     }
 
+    fn conceal<T>(&self, result: Result<T>) -> Result<T> {
+        result.map_err(|error| {
+            if self.situation.is_sensitive && error.details().output.is_some() {
+                return error.with_output("(the output is hidden, as the task is sensitive)");
+            }
+            error
+        })
+    }
+
     pub fn assess(&self, runner: Runner) -> Result<Diff> {
-        self.spec.resource().assess(&self.context(runner))
+        self.conceal(self.spec.resource().assess(&self.context(runner)))
     }
 
     pub fn converge(&self, may_disrupt: bool, runner: Runner) -> Result<Converged> {
-        self.spec.resource().converge(self.context(runner), may_disrupt)
+        self.conceal(self.spec.resource().converge(self.context(runner), may_disrupt))
     }
 
     pub fn offer(&self, runner: Runner) -> Result<Offer> {
-        self.spec.resource().make_offer(&self.context(runner))
+        self.conceal(self.spec.resource().make_offer(&self.context(runner)))
     }
 
     pub fn confirm(&self, runner: Runner) -> Result<()> {
-        self.spec.resource().confirm_step(&self.context(runner))
+        self.conceal(self.spec.resource().confirm_step(&self.context(runner)))
     }
 }

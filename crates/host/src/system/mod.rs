@@ -6,6 +6,7 @@ pub mod fetch;
 pub mod files;
 pub mod initrd;
 pub mod modules;
+pub mod mounts;
 pub mod process;
 pub mod python;
 pub mod spool;

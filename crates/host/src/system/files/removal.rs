@@ -1,8 +1,6 @@
 //! What must not go with a folder that is removed: a home, or what another file system holds.
 
-use std::ffi::OsString;
 use std::fs;
-use std::os::unix::ffi::OsStringExt;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
@@ -10,6 +8,7 @@ use fabprov_model::error::{Error, Result};
 use nix::unistd::User;
 
 use super::{IoContext, list};
+use crate::system::mounts::mounted;
 
 /// Refuses a folder that is, or holds, a home or a mount.
 pub fn check_removable(folder: &Path) -> Result<()> {
@@ -24,16 +23,14 @@ pub fn check_removable(folder: &Path) -> Result<()> {
     if real.components().count() <= 2 {
         return Err(refuse("a top-level folder".into(), &real).hint("check the links in `path`"));
     }
-    let mounts = Path::new("/proc/self/mountinfo");
-    let mounts = mount_points(&fs::read(mounts).at("read", mounts)?);
     for (user, home) in homes(&real) {
         if let Some(home) = home.canonicalize().ok().filter(|home| home.starts_with(&real)) {
             return Err(refuse(format!("the home of {user}"), &home)
                 .hint("check the variables in `path`; if it is meant, remove the account first"));
         }
     }
-    match mounts.iter().find(|mount| mount.starts_with(&real)) {
-        Some(mount) => Err(refuse("a mount".into(), mount).hint("unmount it first")),
+    match mounted()?.iter().find(|mount| mount.path.starts_with(&real)) {
+        Some(mount) => Err(refuse("a mount".into(), &mount.path).hint("unmount it first")),
         None => Ok(()),
     }
 }
@@ -55,26 +52,4 @@ fn homes(folder: &Path) -> Vec<(String, PathBuf)> {
     homes.extend(users.map(|user| (user.name, user.dir)));
     homes.push((crate::system::user_name(), crate::system::home()));
     homes
-}
-
-/// The fifth field of each line, in which a space and the like are written as `\040`.
-fn mount_points(mountinfo: &[u8]) -> Vec<PathBuf> {
-    let unescape = |mut field: &[u8]| {
-        let mut path = Vec::new();
-        loop {
-            field = match field {
-                [b'\\', high @ b'0'..=b'3', middle @ b'0'..=b'7', low @ b'0'..=b'7', rest @ ..] => {
-                    path.push((high - b'0') * 64 + (middle - b'0') * 8 + (low - b'0'));
-                    rest
-                }
-                [byte, rest @ ..] => {
-                    path.push(*byte);
-                    rest
-                }
-                [] => return PathBuf::from(OsString::from_vec(path)),
-            };
-        }
-    };
-    let lines = mountinfo.split(|byte| *byte == b'\n');
-    lines.filter_map(|line| line.split(|byte| *byte == b' ').nth(4)).map(unescape).collect()
 }
