@@ -35,6 +35,8 @@ enum AtBoot {
 
 pub struct State {
     config: Config,
+    /// Debian's nvidia.conf is a link to the chosen driver's own file, which goes when that driver does.
+    usual_file_is_link: bool,
     load_list: TextFile,
     blacklist: TextFile,
     loaded: bool,
@@ -114,13 +116,18 @@ impl Modprobe {
         if last.is_some() { lines.concat() } else { append(text, &format(ours().collect())) }
     }
 
+    fn config_path(&self, prefix: &str) -> PathBuf {
+        format!("/etc/modprobe.d/{prefix}{}.conf", self.module).into()
+    }
+
     /// The file to edit and its new text. The last file read wins, so the usual name may not do.
-    fn placement(&self, config: &Config, wanted: &Options) -> Result<(TextFile, String)> {
-        let usual = |prefix| PathBuf::from(format!("/etc/modprobe.d/{prefix}{}.conf", self.module));
-        let candidates = self
-            .path
-            .as_ref()
-            .map_or_else(|| vec![usual(""), usual("zz-fabprov-")], |path| vec![path.resolve()]);
+    fn placement(&self, state: &State, wanted: &Options) -> Result<(TextFile, String)> {
+        let config = &state.config;
+        let candidates = match &self.path {
+            Some(path) => vec![path.resolve()],
+            None if state.usual_file_is_link => vec![self.config_path("zz-fabprov-")],
+            None => vec![self.config_path(""), self.config_path("zz-fabprov-")],
+        };
         let mut obstacle = String::new();
         for path in candidates {
             let namesake = config.0.iter().find(|file| file.path.file_name() == path.file_name());
@@ -202,6 +209,7 @@ impl Resource for Modprobe {
             TextFile::read(format!("/etc/modules-load.d/fabprov-{}.conf", self.module))?;
         Ok(State {
             config: Config::of_host(),
+            usual_file_is_link: self.config_path("").is_symlink(),
             load_list,
             blacklist: TextFile::read(format!(
                 "/etc/modprobe.d/fabprov-block-{}.conf",
@@ -217,7 +225,7 @@ impl Resource for Modprobe {
         let mut diff = Diff::default();
         let wanted = state.config.merged(module, &self.declared());
         if !modules::unmet(&wanted, &state.config.effective(module)).is_empty() {
-            let (file, text) = self.placement(&state.config, &wanted)?;
+            let (file, text) = self.placement(state, &wanted)?;
             if state.loaded && !state.stale.is_empty() {
                 diff.also(Action::Write {
                     path: self.changed_marker(),
@@ -286,6 +294,7 @@ mod tests {
             task.diff(
                 &State {
                     config: config(files),
+                    usual_file_is_link: false,
                     blacklist: load_list.clone(),
                     load_list,
                     loaded: false,

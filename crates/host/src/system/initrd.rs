@@ -3,9 +3,10 @@
 //! An image is a row of cpio archives: plain ones (microcode, early modules), then usually a
 //! compressed one. The host's own decompressor checks the latter's length and checksum.
 
+use std::collections::BTreeMap;
 use std::fs::File;
 use std::io::{self, BufRead, BufReader, Read, Seek};
-use std::path::{Path, PathBuf};
+use std::path::{Component, Path, PathBuf};
 use std::process::{Command, Stdio};
 
 use fabprov_model::error::{Context, Error, Result};
@@ -24,6 +25,10 @@ const DECOMPRESSORS: [(&[u8], &str); 7] = [
     (b"BZh", "bzip2"),
     (b"\x89LZO", "lzop"),
 ];
+/// Far more than any modprobe.d file has.
+const MAX_CONFIG_BYTES: u64 = 1 << 20;
+/// The kernel's own limit.
+const MAX_LINKS: usize = 40;
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Contents {
@@ -33,9 +38,40 @@ pub struct Contents {
     pub driver: Option<(PathBuf, String)>,
 }
 
+/// What has been seen of an image so far.
+#[derive(Default)]
+struct Members {
+    has_init: bool,
+    driver: Option<(PathBuf, String)>,
+    /// The files in modprobe.d, and those that a link there may lead to, as Debian's NVIDIA files do.
+    texts: BTreeMap<PathBuf, Member>,
+}
+
+enum Member {
+    Text(String),
+    Link(PathBuf),
+}
+
+fn is_in_config_folder(path: &Path) -> bool {
+    CONFIG_FOLDERS.iter().any(|folder| files::parent_of(path) == Path::new(folder))
+}
+
+/// Without `.` and `..`.
+fn normalised(path: &Path) -> PathBuf {
+    let mut plain = PathBuf::from("/");
+    for part in path.components() {
+        match part {
+            Component::Normal(name) => plain.push(name),
+            Component::ParentDir => _ = plain.pop(),
+            _ => {}
+        }
+    }
+    plain
+}
+
 /// An error means that the image would not boot.
 pub fn read(image: &Path) -> Result<Contents> {
-    let mut contents = Contents::default();
+    let mut contents = Members::default();
     let mut reader = BufReader::new(File::open(image).at("open", image)?);
     contents.read_archives(&mut reader).context("its archive is cut short or damaged")?;
     let magic = reader.fill_buf().at("read", image)?.to_vec();
@@ -47,13 +83,33 @@ pub fn read(image: &Path) -> Result<Contents> {
         let (_, program) = known.ok_or_else(|| Error::new("it holds data that is no archive"))?;
         contents.read_compressed(program, rest)?;
     }
-    match contents.has_init {
-        true => Ok(contents),
-        false => Err(Error::new("it has no /init")),
+    if !contents.has_init {
+        return Err(Error::new("it has no /init"));
     }
+    Ok(Contents { has_init: true, configs: contents.configs(), driver: contents.driver })
 }
 
-impl Contents {
+impl Members {
+    /// A link that leads nowhere sets nothing, but still hides its namesakes.
+    fn configs(&self) -> Vec<TextFile> {
+        let paths = self.texts.keys().filter(|path| is_in_config_folder(path));
+        let config = |path: &PathBuf| TextFile {
+            path: path.clone(),
+            content: Some(self.text_at(path).unwrap_or_default().into()),
+        };
+        paths.map(config).collect()
+    }
+
+    fn text_at<'a>(&'a self, mut path: &'a Path) -> Option<&'a str> {
+        for _ in 0..MAX_LINKS {
+            match self.texts.get(path)? {
+                Member::Text(text) => return Some(text),
+                Member::Link(target) => path = target,
+            }
+        }
+        None
+    }
+
     fn read_compressed(&mut self, program: &str, input: File) -> Result<()> {
         let mut command = Command::new(program);
         command.arg("-dc").stdin(input).stdout(Stdio::piped()).stderr(Stdio::null());
@@ -94,17 +150,26 @@ impl Contents {
                 .and_then(|digits| u64::from_str_radix(digits, 16).ok())
                 .ok_or_else(|| io::Error::other("bad header"))
         };
-        let (size, name_size) = (field(6)?, field(11)?);
+        let (mode, size, name_size) = (field(1)?, field(6)?, field(11)?);
+        let is_link = mode & u64::from(libc::S_IFMT) == u64::from(libc::S_IFLNK);
         let mut name = Vec::new();
         copy_exactly(reader, (110 + name_size).next_multiple_of(4) - 110, &mut name)?;
         let name = String::from_utf8_lossy(&name);
         let path: PathBuf = Path::new("/").join(name.trim_end_matches('\0')).components().collect();
         self.has_init |= path == Path::new("/init");
-        if CONFIG_FOLDERS.iter().any(|folder| files::parent_of(&path) == Path::new(folder)) {
+        let may_be_config = is_in_config_folder(&path)
+            || path.starts_with("/etc")
+            || path.extension().is_some_and(|extension| extension == "conf");
+        if may_be_config && size <= MAX_CONFIG_BYTES {
             let mut bytes = Vec::new();
             copy_exactly(reader, size, &mut bytes)?;
-            let content = Some(String::from_utf8_lossy(&bytes).into_owned());
-            self.configs.push(TextFile { path: path.clone(), content });
+            let text = String::from_utf8_lossy(&bytes).into_owned();
+            let member = if is_link {
+                Member::Link(normalised(&files::parent_of(&path).join(text)))
+            } else {
+                Member::Text(text)
+            };
+            self.texts.insert(path.clone(), member);
         } else if size > 0 && files::name_of(&path).starts_with("nvidia.ko") {
             let mut bytes = Vec::new();
             copy_exactly(reader, size, &mut bytes)?;
@@ -132,14 +197,34 @@ mod tests {
         let mut bytes = Vec::new();
         for (name, content) in members.iter().chain(&[("TRAILER!!!", "")]) {
             let mut fields = [0; 13];
-            (fields[6], fields[11]) = (content.len(), name.len() + 1);
+            let (mode, content) = match content.strip_prefix("-> ") {
+                Some(target) => (0o120777, target),
+                None => (0o100644, *content),
+            };
+            (fields[1], fields[6], fields[11]) = (mode, content.len(), name.len() + 1);
             let header: String = fields.iter().map(|field| format!("{field:08X}")).collect();
-            for part in [format!("070701{header}{name}\0"), (*content).into()] {
+            for part in [format!("070701{header}{name}\0"), content.into()] {
                 bytes.extend(part.bytes());
                 bytes.resize(bytes.len().next_multiple_of(4), 0);
             }
         }
         bytes
+    }
+
+    #[test]
+    fn a_link_in_modprobe_d_is_followed_inside_the_image() {
+        let image = tempfile::NamedTempFile::new().unwrap();
+        let members = [
+            ("etc/alternatives/chosen", "-> /etc/nvidia/current/own.conf"),
+            ("etc/modprobe.d/linked.conf", "-> ../alternatives/chosen"),
+            ("etc/modprobe.d/looped.conf", "-> looped.conf"),
+            ("etc/nvidia/current/own.conf", "blacklist nouveau\n"),
+            ("init", "#!"),
+        ];
+        std::fs::write(image.path(), archive(&members)).unwrap();
+        let configs = read(image.path()).unwrap().configs;
+        let texts: Vec<_> = configs.iter().map(TextFile::text).collect();
+        assert_eq!(texts, ["blacklist nouveau\n", ""]);
     }
 
     #[test]
