@@ -26,18 +26,18 @@ test: build-packages lab
 	FABPROV_LAB=required cargo test --locked --workspace --no-fail-fast $(RUNNER)
 
 test-slow: build-packages lab
-	FABPROV_LAB=required cargo test --locked --test vms $(RUNNER) -- --ignored
+	FABPROV_LAB=required cargo test --locked --workspace --test vms $(RUNNER) -- --ignored
 
 test-real: test-real-build test-real-driver
 
 test-real-driver: build-packages lab
 	$(SUDO) tests/real/mirror-debian >/dev/null
-	FABPROV_LAB=required cargo test --locked --test hosts $(RUNNER) -- --ignored --nocapture driver_real
+	FABPROV_LAB=required cargo test --locked --workspace --test hosts $(RUNNER) -- --ignored --nocapture driver_real
 
 # It needs micromamba and pip, and keeps 15 GB of downloads.
 test-real-build: build-packages lab
 	$(SUDO) env PATH="$$PATH" tests/real/fetch >/dev/null
-	FABPROV_LAB=required cargo test --locked --test hosts $(RUNNER) -- --ignored deepep_real
+	FABPROV_LAB=required cargo test --locked --workspace --test hosts $(RUNNER) -- --ignored --nocapture deepep_real
 
 demo: build-packages lab
 	cargo build --locked --bins

@@ -20,9 +20,14 @@ fn debian_s_drivers_are_installed_upgraded_and_rolled_back_and_the_open_one_is_c
     // 470 is built three times, and ccache saves most of the last two.
     host.write(
         "/etc/apt/apt.conf.d/99test",
-        "DPkg::Path \"/usr/lib/ccache:/usr/sbin:/usr/bin:/sbin:/bin\";\n",
+        "DPkg::Path \"/opt/ccache:/usr/sbin:/usr/bin:/sbin:/bin\";\n",
     );
-    host.sh("apt-get update; apt-get install -y ccache; rm /var/lib/apt/lists/*_*");
+    host.write(
+        "/etc/ccache.conf",
+        "cache_dir = /var/cache/ccache\nsloppiness = include_file_mtime,include_file_ctime,time_macros\n",
+    );
+    host.sh("apt-get update; apt-get install -y ccache; rm /var/lib/apt/lists/*_*
+        mkdir /opt/ccache; for name in gcc-12 x86_64-linux-gnu-gcc-12; do ln -s /usr/bin/ccache /opt/ccache/$name; done");
     let want = |version: &str, modules: &str| {
         lab.inventory(&format!(
             "playbooks = ['gpu-node', 'ibgda']\nvalidate = []\n[vars]\ncuda_version = ''\ncuda_home = ''\n\
@@ -37,6 +42,11 @@ fn debian_s_drivers_are_installed_upgraded_and_rolled_back_and_the_open_one_is_c
 
     want("470", "proprietary");
     lab.converge_to_driver("470.256.02");
+    // Debian loads its renamed module through an `install` line, which has to pass the options on.
+    let loading = host.sh("modprobe -S $(linux-version list) --show-depends nvidia");
+    assert!(loading.contains("NVreg_EnableStreamMemOPs=1"), "{loading}");
+    // The options are in a file of their own: Debian's nvidia.conf belongs to one driver.
+    host.sh("! grep -r NVreg_EnableStreamMemOPs /etc/nvidia");
     report("installed");
 
     want("535", "proprietary");

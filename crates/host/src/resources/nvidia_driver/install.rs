@@ -83,7 +83,11 @@ pub fn change_packages(state: &State, runner: &Runner) -> Result<()> {
     let mut apt = AptGet::new(runner)?;
     apt.refresh()?;
     let Plan { route, simulation } = Plan::make(state, &apt)?;
-    apt.download(&route.transaction)?;
+    apt.download(&route.transaction).map_err(|error| {
+        error
+            .context(format!("cannot download driver {}, so nothing was changed", route.release))
+            .hint("check the mirror and the free space in /var/cache/apt, and apply again")
+    })?;
     let undo = resumed.map_or_else(|| Undo::prepare(&simulation, &apt, runner), Ok)?;
 
     let changes_module = simulation.installs.iter().any(|(name, _)| names::is_module_package(name));

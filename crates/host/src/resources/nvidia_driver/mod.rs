@@ -109,9 +109,10 @@ impl NvidiaDriver {
         self.hold.unwrap_or(true)
     }
 
-    fn wrong_holds<'a>(&self, installed: Installed<'a>) -> Vec<&'a str> {
+    fn wrong_holds<'a>(&self, layout: &Layout, installed: Installed<'a>) -> Vec<&'a str> {
         let wrong = installed.members().into_iter().filter(|package| package.held != self.hold());
-        wrong.map(|package| package.name.as_str()).collect()
+        let names = wrong.map(|package| package.name.as_str());
+        names.filter(|name| !layout.has_own_version(name)).collect()
     }
 
     fn flavour(
@@ -234,7 +235,7 @@ impl Resource for NvidiaDriver {
         if state.built.as_deref() != Some(release) {
             diff.change(format!("build driver {release} for kernel {}", state.kernel));
         }
-        let holds = self.wrong_holds(installed);
+        let holds = self.wrong_holds(&state.wanted.layout, installed);
         if !holds.is_empty() {
             diff.change(format!("{} {}", get::hold_verb(self.hold()), holds.join(", ")));
         }
@@ -251,7 +252,9 @@ impl Resource for NvidiaDriver {
             }
             None => install::change_packages(state, runner)?,
         }
-        get::set_holds(runner, &self.wrong_holds(Installed(&dpkg::packages()?)), self.hold())?;
+        let packages = dpkg::packages()?;
+        let holds = self.wrong_holds(&state.wanted.layout, Installed(&packages));
+        get::set_holds(runner, &holds, self.hold())?;
         Ok(Outputs::new())
     }
 }

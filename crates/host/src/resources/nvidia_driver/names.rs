@@ -152,7 +152,8 @@ impl Layout {
                  nvidia{-open}-kernel-dkms|nvidia-tesla-{branch}{-open}-kernel-dkms \
                  nvidia-smi|nvidia-tesla-{branch}-smi libnvidia-cfg1|libnvidia-tesla-{branch}-cfg1",
                 "",
-                "nvidia-persistenced",
+                // Debian has one of each for all its drivers, though they carry a driver's version.
+                "nvidia-persistenced nvidia-modprobe",
             ),
             (Source::Signed, _) => (
                 "libnvidia-compute-{branch}-server nvidia-utils-{branch}-server \
@@ -189,6 +190,11 @@ impl Layout {
             }
             None => is_module_package(name) && self.names().any(|own| own == name),
         }
+    }
+
+    /// Such a package stays as it is when the driver moves, so it is not held with it.
+    pub fn has_own_version(&self, name: &str) -> bool {
+        !is_module_package(name) && self.others.iter().any(|other| other == name)
     }
 
     pub fn names(&self) -> impl Iterator<Item = &String> {

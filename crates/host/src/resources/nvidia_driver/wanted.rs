@@ -312,6 +312,18 @@ mod tests {
     }
 
     #[test]
+    fn debian_s_older_branch_keeps_the_tools_that_all_its_drivers_share() {
+        let flavour = Flavour { source: Source::Distribution, modules: Modules::Proprietary };
+        let debian = System { is_ubuntu: false, kernel: "6.1.0-9-amd64" };
+        let layout = Layout::new(flavour, Fabric::None, "470", &debian);
+        let wanted = Wanted { layout, ..wanted("470") };
+        let packages = installed("libcuda1 nvidia-modprobe nvidia-smi", "535.3-1");
+        let leftovers = wanted.leftovers(Installed(&packages), "470.2");
+        let names: Vec<_> = leftovers.iter().map(|package| &package.name).collect();
+        assert_eq!(names, ["libcuda1", "nvidia-smi"]);
+    }
+
+    #[test]
     fn a_version_is_matched_by_whole_numbers() {
         let packages = installed(NEW, "580.95.05-1");
         for (version, is_met) in
