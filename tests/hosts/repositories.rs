@@ -57,7 +57,8 @@ fn a_repository_is_added_with_its_key_and_one_that_apt_refuses_is_taken_out() {
 fn a_deb_comes_from_a_url_or_a_path_and_is_downloaded_once() {
     let Some(lab) = Lab::hosts(1) else { return };
     let host = lab.host(1);
-    let url = |version: &str| lab.url(&format!("apt/lab-hello_{version}_amd64.deb"));
+    // The query tells fabprov's requests from apt's, whose repository has the same file.
+    let url = |version: &str| lab.url(&format!("apt/lab-hello_{version}_amd64.deb?own"));
     lab.playbook(&format!(
         "[tasks.a]\napt = {{ deb = '{}', sha256 = '{}' }}",
         url("2.0"),
@@ -66,7 +67,7 @@ fn a_deb_comes_from_a_url_or_a_path_and_is_downloaded_once() {
     lab.apply(1).says(&["the SHA-256 of"]);
     lab.playbook(&format!("[tasks.a]\napt.deb = '{}'", url("2.0")));
     lab.plan().says(&["install lab-hello=2.0"]);
-    let downloads = || lab.source_requests().matches("lab-hello_2.0").count();
+    let downloads = || lab.source_requests().matches("lab-hello_2.0_amd64.deb?own").count();
     let before = downloads();
     lab.converge();
     assert_eq!(downloads(), before + 1);
@@ -110,7 +111,7 @@ fn a_download_is_checked_mended_and_unpacked_only_into_its_folder() {
     let Some(lab) = Lab::hosts(1) else { return };
     let host = lab.host(1);
     lab.sh("mkdir -p served one/bin two/bin; echo 1 >one/bin/tool; echo 1 >one/old; echo 2 >two/bin/tool
-        tar -C one -czf served/1.tgz .; tar -C two -cJf served/2.txz .
+        tar -C one -czf served/1.tgz .; tar -C two -czf served/2.tgz .; tar -C two -cJf served/2.txz .
         tar -C two/bin -Pcf served/up.tar ../bin/../../one/old
         ln -s /tmp link; tar -cf served/link.tar link; rm link; mkdir link; touch link/out; tar -rf served/link.tar link/out");
     let url = lab.serve_folder("files", lab.dir().join("served"));
@@ -121,7 +122,7 @@ fn a_download_is_checked_mended_and_unpacked_only_into_its_folder() {
     let checked = format!("path = '~/dl/1.tgz', mode = '0600', sha256 = '{}'", checksum.trim());
     playbook("1.tgz", &checked);
     lab.converge();
-    playbook("2.txz", &checked);
+    playbook("2.tgz", &checked);
     lab.fabprov(&["plan", "--check"]).expect_code(0);
     host.user_sh("echo mine >dl/1.tgz");
     lab.apply(1).says(&["the SHA-256 of"]);
@@ -134,6 +135,8 @@ fn a_download_is_checked_mended_and_unpacked_only_into_its_folder() {
     host.user_sh("rm app/bin/tool; touch app/mine");
     lab.converge().says(&["app/bin/tool is missing"]);
     playbook("2.txz", "path = '~/app', unpack = true");
+    lab.apply(1).says(&["install xz-utils"]);
+    playbook("2.tgz", "path = '~/app', unpack = true");
     lab.converge();
     for escaping in ["up.tar", "link.tar"] {
         playbook(escaping, "path = '~/app', unpack = true");

@@ -14,6 +14,15 @@ use crate::system::files;
 use crate::system::files::IoContext;
 use crate::system::process::Runner;
 
+const ZIP: &[u8] = b"PK\x03\x04";
+/// How an archive begins, the program that reads it, and its package. A plain image may lack these.
+const READERS: [(&[u8], &str, &str); 4] = [
+    (ZIP, "unzip", "unzip"),
+    (b"\xfd7zX", "xz", "xz-utils"),
+    (b"\x28\xb5\x2f\xfd", "zstd", "zstd"),
+    (b"BZh", "bzip2", "bzip2"),
+];
+
 /// Returns every file and link that the archive put there.
 pub fn into_folder(archive: &Path, folder: &Path, runner: &Runner) -> Result<BTreeSet<PathBuf>> {
     let staging =
@@ -34,7 +43,13 @@ fn extract(archive: &Path, folder: &Path, runner: &Runner) -> Result<()> {
     File::open(archive)
         .and_then(|file| file.take(4).read_to_end(&mut magic))
         .at("read", archive)?;
-    let mut command = if magic == b"PK\x03\x04" {
+    if let Some((_, program, package)) = READERS.iter().find(|(start, ..)| magic.starts_with(start))
+        && runner.muted().try_run(runner.tool(program).arg("--help")).is_err()
+    {
+        return Err(Error::new(format!("the host has no `{program}`"))
+            .hint(format!("install {package} in an earlier task")));
+    }
+    let mut command = if magic == ZIP {
         let mut unzip = runner.tool("unzip");
         unzip.arg("-q").arg(archive);
         unzip
