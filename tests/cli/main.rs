@@ -5,6 +5,7 @@ mod docs;
 mod folder;
 mod imports;
 mod init;
+mod released_playbooks;
 mod runs;
 mod selection;
 mod templates;
