@@ -1,5 +1,6 @@
 //! The `gpu-node` and `driver` playbooks, with real apt and DKMS, and the stand-in for NVIDIA's repository.
 
+use crate::lab::gpu_node::{GB200, HGX_B200};
 use crate::lab::{Host, Lab};
 
 const HOLDS: &str = "apt-mark showhold | xargs";
@@ -50,12 +51,50 @@ fn a_plain_image_gets_deepep_with_one_reboot_and_keeps_its_driver_when_a_build_f
     lab.fabprov(&["plan", "--check"]).expect_code(0);
 }
 
-#[test]
-fn a_module_that_does_not_build_stops_the_rollout_and_one_that_does_moves_every_host() {
-    let Some(lab) = plain_hosts(2) else { return };
-    lab.edit_inventory("driver_version", "cuda_version = ''\ncuda_home = ''\ndriver_version");
+/// The units that run, and the fabric's packages that are held.
+fn fabric(host: &Host) -> String {
+    host.sh("echo $(ls /run/units) / $(apt-mark showhold | grep 'fabric\\|imex')")
+}
+
+/// node1 is an HGX B200 with DOCA-OFED and Docker, and node2 a GB200.
+fn boards_get_what_each_needs() -> Option<Lab> {
+    let lab = plain_hosts(2)?;
+    let (b200, gb200) = (lab.host(1), lab.host(2));
+    b200.become_board(&HGX_B200);
+    gb200.become_board(&GB200);
+    b200.write("/lib/systemd/system/docker.service", "# A STAND-IN.\n");
+    let vars = format!(
+        "cuda_version = ''\ncuda_home = ''\nimex_nodes = ['192.0.2.2', '192.0.2.3']\n\
+         doca_repository = '{}'\ncontainer_repository = '{}'\ndriver_version",
+        lab.url("doca/{version}/{system}/{arch}"),
+        lab.url("container"),
+    );
+    lab.edit_inventory("driver_version", &vars);
+    lab.edit_inventory(
+        "[hosts.node1]",
+        "[hosts.node1]\nvars = { doca_version = '3.1.0', container_toolkit = true, container_runtime = 'docker' }",
+    );
     lab.converge_to_driver("570.124.06");
 
+    let installed =
+        "grep -oP ' install \\K(doca-ofed|nvlsm|nvidia-kernel)' /var/log/dpkg.log | xargs";
+    assert_eq!(b200.sh(installed), "doca-ofed nvidia-kernel nvlsm\n");
+    b200.sh("grep nvidia /etc/docker/daemon.json; grep -x ib_umad /etc/modules-load.d/*.conf");
+    assert_eq!(
+        fabric(b200),
+        "docker nvidia-fabricmanager nvidia-persistenced / nvidia-fabricmanager-570\n"
+    );
+    assert_eq!(fabric(gb200), "nvidia-imex nvidia-persistenced / nvidia-imex-570\n");
+    assert_eq!(gb200.read("/etc/nvidia-imex/nodes_config.cfg"), "192.0.2.2\n192.0.2.3\n");
+    gb200.sh(
+        "grep 'CreateImexChannel0: 1' /proc/driver/nvidia/params; test -e /run/nvidia-persistence",
+    );
+    Some(lab)
+}
+
+#[test]
+fn a_module_that_does_not_build_stops_the_rollout_and_one_that_does_moves_every_host() {
+    let Some(lab) = boards_get_what_each_needs() else { return };
     let run = lab.fabprov(&["apply", "--json", "--var", "driver_version=590"]).expect_code(1);
     let mut statuses = [1, 2].map(|host| run.task(host, "driver_stack")["status"].to_string());
     statuses.sort();
@@ -68,6 +107,8 @@ fn a_module_that_does_not_build_stops_the_rollout_and_one_that_does_moves_every_
     lab.inventory("playbooks = ['driver']\n[vars]\ncuda_home = ''\ndriver_version = '580.95.05'");
     lab.plan().says(&["install driver 580.95.05 (NVIDIA's open modules; has 570.124.06)"]);
     lab.converge_to_driver("580.95.05");
+    assert_eq!(fabric(lab.host(1)), "nvidia-fabricmanager / nvidia-fabricmanager\n");
+    assert!(fabric(lab.host(2)).ends_with("/ nvidia-imex\n"));
     // A branch is met by any of its releases.
     lab.fabprov(&["plan", "--check", "--var", "driver_version=580"]).expect_code(0);
     let missing = lab.fabprov(&["plan", "--var", "driver_version=580.1"]).expect_code(1);
@@ -87,6 +128,12 @@ fn secure_boot_is_refused_before_anything_changes() {
         printf '\6\0\0\0\1' >/sys/firmware/efi/efivars/SecureBoot-8be4df61-93ca-11d2-aa0d-00e098032b8c");
     let run = lab.apply(1).says(&["Secure Boot is on"]);
     assert_eq!(run.tasks(1, "failed"), ["driver_secure_boot"]);
+    assert!(run.tasks(1, "changed").is_empty(), "{run}");
+
+    // A signed driver does not make DOCA's modules signed.
+    lab.edit_inventory("[vars]", "[vars]\ndriver_source = 'signed'\ndoca_version = '3.1.0'");
+    let run = lab.apply(1);
+    assert_eq!(run.tasks(1, "failed"), ["doca_secure_boot"]);
     assert!(run.tasks(1, "changed").is_empty(), "{run}");
 }
 

@@ -7,7 +7,7 @@
 
 mod controller;
 mod faults;
-mod gpu_node;
+pub mod gpu_node;
 mod host;
 mod playbooks;
 mod script;

@@ -27,7 +27,7 @@ impl Lab {
         format!("http://{HUB}/extra/{name}")
     }
 
-    /// The URL of a path under the hub's own `apt/` or `nvidia/`.
+    /// The URL of a path under one of the hub's own repositories, such as `apt/` or `nvidia/`.
     pub fn url(&self, path: &str) -> String {
         format!("http://{HUB}/{path}")
     }

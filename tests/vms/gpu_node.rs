@@ -2,16 +2,8 @@
 //! is the lab's stand-in, whose module is tiny.
 
 use crate::lab::Lab;
+use crate::lab::gpu_node::{HGX_H100, show_pci_bus};
 
-/// A STAND-IN for an HGX H100's PCI bus: one GPU and one NVSwitch.
-const HARDWARE: &str = r#"
-mount -t tmpfs tmpfs /sys/bus/pci/devices
-for device in 0000:01:00.0,0x030200,0x2330 0000:02:00.0,0x068000,0x22a3; do
-  IFS=, read -r slot class id <<<"$device"
-  mkdir "/sys/bus/pci/devices/$slot"; cd "/sys/bus/pci/devices/$slot"
-  echo 0x10de >vendor; echo "$class" >class; echo "$id" >device
-done
-"#;
 const HARDWARE_UNIT: &str = "[Unit]\nBefore=ssh.service\n[Service]\nType=oneshot\n\
     ExecStart=/bin/bash /usr/lib/lab/hardware\n[Install]\nWantedBy=multi-user.target\n";
 
@@ -19,7 +11,7 @@ const HARDWARE_UNIT: &str = "[Unit]\nBefore=ssh.service\n[Service]\nType=oneshot
 fn a_plain_vm_gets_a_driver_is_upgraded_and_rolled_back_and_survives_a_failed_build() {
     let Some(lab) = Lab::vms(1) else { return };
     let host = lab.host(1);
-    host.write("/usr/lib/lab/hardware", HARDWARE);
+    host.write("/usr/lib/lab/hardware", show_pci_bus(&HGX_H100));
     host.write("/etc/systemd/system/lab-hardware.service", HARDWARE_UNIT);
     host.sh("systemctl --quiet enable --now lab-hardware");
     let want = |version: &str| {

@@ -1,6 +1,6 @@
 //! What a host's GPUs need of the driver. It is read from the PCI bus, so no driver has to be loaded.
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use serde::{Deserialize, Serialize};
 
@@ -47,6 +47,7 @@ pub struct Hardware {
     pub fabric: Fabric,
     /// The one kind of modules that these GPUs work with, if they don't work with both.
     pub only_modules: Option<Modules>,
+    pub has_rdma_adapter: bool,
 }
 
 impl Hardware {
@@ -59,15 +60,17 @@ impl Hardware {
         } else {
             gpus.iter().any(|gpu| gpu.device_id < FIRST_TURING).then_some(Modules::Proprietary)
         };
-        Self { fabric: fabric(root, &gpus), only_modules }
+        let has_rdma_adapter = made_by(root, MELLANOX).next().is_some();
+        Self { fabric: fabric(root, &gpus), only_modules, has_rdma_adapter }
     }
 }
 
+fn made_by(root: &Path, vendor: u32) -> impl Iterator<Item = PathBuf> {
+    let devices = files::list(root.join("sys/bus/pci/devices")).into_iter();
+    devices.filter(move |device| sysfs::hex(device.join("vendor")) == Some(vendor))
+}
+
 fn fabric(root: &Path, gpus: &[Gpu]) -> Fabric {
-    let devices = files::list(root.join("sys/bus/pci/devices"));
-    let made_by = |vendor| {
-        devices.iter().filter(move |device| sysfs::hex(device.join("vendor")) == Some(vendor))
-    };
     // Blackwell's switches are not on the bus. A ConnectX manages them, and says so in its VPD.
     let manages_switches = |device: &Path| {
         let vpd = std::fs::read(device.join("vpd")).unwrap_or_default();
@@ -79,10 +82,10 @@ fn fabric(root: &Path, gpus: &[Gpu]) -> Fabric {
     if gpus.iter().any(|gpu| GB200_AND_GB300.contains(&gpu.device_id)) {
         Fabric::Imex
     } else if gpus.iter().any(|gpu| gpu.device_id >= FIRST_BLACKWELL)
-        && made_by(MELLANOX).any(|device| manages_switches(device))
+        && made_by(root, MELLANOX).any(|device| manages_switches(&device))
     {
         Fabric::Nvlsm
-    } else if made_by(NVIDIA).any(|device| is_switch(device)) {
+    } else if made_by(root, NVIDIA).any(|device| is_switch(&device)) {
         Fabric::Nvswitch
     } else {
         Fabric::None
@@ -107,6 +110,7 @@ mod tests {
             }
         }
         let hardware = Hardware::read(root.path());
+        assert_eq!(hardware.has_rdma_adapter, others.contains(&RAIL));
         (hardware.fabric, hardware.only_modules)
     }
 

@@ -44,6 +44,7 @@ pub struct State {
     wanted: Wanted,
     flavour: Flavour,
     fabric: Fabric,
+    has_rdma_adapter: bool,
     packages: dpkg::Packages,
     interrupted: bool,
     /// The one that boots next.
@@ -79,7 +80,7 @@ impl State {
     /// that it must be.
     fn optional_kernel_packages(&self) -> Vec<(String, Option<String>)> {
         let mut packages = Vec::new();
-        if self.fabric != Fabric::None {
+        if self.has_rdma_adapter || self.fabric != Fabric::None {
             // Ubuntu's cloud kernels keep the RDMA drivers there.
             packages.push((format!("linux-modules-extra-{}", self.kernel), None));
         }
@@ -177,6 +178,7 @@ impl Resource for NvidiaDriver {
             wanted: Wanted { version: self.version.clone(), layout },
             flavour,
             fabric,
+            has_rdma_adapter: hardware.has_rdma_adapter,
             interrupted: get::was_interrupted(&packages),
             packages,
             running_kernel: read_value("/proc/sys/kernel/osrelease").unwrap_or_default(),
