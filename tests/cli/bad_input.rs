@@ -31,6 +31,7 @@ fn a_bad_playbook_is_refused_at_its_line() {
             task("a", "file.content = '{{ tasks.b.stdout }}'") + &task("b", ""),
             &["has no output `stdout`"],
         ),
+        (task("a", "when = 'if needed'"), &["not a condition", "p.toml:2:", "one expression"]),
         (task("a", "groups = 'gpus'"), &["no group `gpus`"]),
         (task("a", "line.line = 'x'"), &["two kinds"]),
         ("[tasks.a]\ncommand.run = 'true'".into(), &["nothing says when this command has to run"]),

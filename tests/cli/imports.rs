@@ -136,3 +136,14 @@ fn group_vars_and_host_vars_win_as_they_do_in_ansible() {
     let folder = Folder::with(&[("hosts", "a\n"), ("group_vars/all", "x=1\n")]);
     assert_has(&folder.run(&["init", "--from", "hosts"], 2), &["group_vars/all", "`name: value`"]);
 }
+
+#[test]
+fn ini_values_mean_what_they_do_to_ansible() {
+    let (folder, printed) = import(
+        "n1 ansible_user=\n[all:vars]\na=8 # eight\nb='x # y' # text\nc=['p', 'q']\nd=me # mine\ne=[x\n",
+    );
+    let vars = "a = 8\nb = \"x # y\"\nc = [\"p\", \"q\"]\nd = \"me # mine\"\ne = \"[x\"\n";
+    assert_has(&folder.read("inventory.toml"), &[vars]);
+    assert_has(&printed, &["the comment after d"]);
+    assert_eq!((printed.matches("left out").count(), hosts(&folder)), (1, vec!["n1 n1".into()]));
+}

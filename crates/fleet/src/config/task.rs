@@ -174,6 +174,7 @@ impl Task {
         }
         body.node = body.node.with(Value::Table(settings));
         let when = node.names("when")?;
+        when.iter().try_for_each(|(text, span)| template::check_condition(text, span))?;
         templates
             .extend(when.iter().map(|(text, span)| (template::as_template(text), span.clone())));
         let (env, timeout) = (node.get("env").cloned(), node.get("timeout").cloned());

@@ -98,6 +98,7 @@ impl<'a> Connections<'a> {
                 Some(value) if value.to_string().contains("$ANSIBLE_VAULT") => {
                     connection.left_out.push(format!("{name}: it is encrypted; set it by hand"));
                 }
+                Some(value) if value.as_str() == Some("") => {}
                 Some(value) => drop(known.insert(key.into(), value)),
                 None if key == "address" => drop(known.insert(key.into(), value.clone())),
                 None => connection.left_out.push(format!(

@@ -21,6 +21,7 @@ enum Section {
 
 fn value(text: &str) -> Value {
     match text.to_ascii_lowercase().as_str() {
+        list if list.starts_with('[') => text.parse().unwrap_or_else(|_| text.into()),
         "true" => true.into(),
         "false" => false.into(),
         _ => text
@@ -29,6 +30,28 @@ fn value(text: &str) -> Value {
             .filter(|number| number.to_string() == text)
             .map_or(text.into(), Value::from),
     }
+}
+
+fn unquoted(text: &str) -> Option<&str> {
+    ['"', '\''].iter().find_map(|quote| text.strip_prefix(*quote)?.strip_suffix(*quote))
+}
+
+/// Ansible reads a group's value as Python if it can, so only a literal may have a comment after it.
+fn group_value(name: &str, text: &str, draft: &mut Draft) -> Value {
+    let literal = |text: &str| {
+        unquoted(text).map(Value::from).or(Some(value(text)).filter(|it| !it.is_str()))
+    };
+    let mut comments =
+        text.match_indices('#').filter(|(at, _)| text[..*at].ends_with([' ', '\t'])).peekable();
+    let has_comment = comments.peek().is_some();
+    let found =
+        comments.find_map(|(at, _)| literal(text[..at].trim_end())).or_else(|| literal(text));
+    if found.is_none() && has_comment {
+        draft.left_out.insert(format!(
+            "the comment after {name}: as in Ansible, it is a part of the value; remove it if it is not meant"
+        ));
+    }
+    found.unwrap_or_else(|| text.into())
 }
 
 pub fn read(source: &Arc<Source>, draft: &mut Draft) -> Result<()> {
@@ -76,13 +99,8 @@ fn read_line(
         }
         Section::Vars(group) => {
             let (key, text) = line.split_once('=').ok_or_else(|| not_a_setting(line))?;
-            let unquoted = ['"', '\'']
-                .iter()
-                .find_map(|quote| text.trim().strip_prefix(*quote)?.strip_suffix(*quote));
-            draft.group(group).vars.insert(
-                key.trim().into(),
-                unquoted.map_or_else(|| value(text.trim()), Value::from),
-            );
+            let value = group_value(key.trim(), text.trim(), draft);
+            draft.group(group).vars.insert(key.trim().into(), value);
         }
         Section::Hosts(group) => read_hosts(line, is_hostfile, group, draft)?,
     }

@@ -166,6 +166,18 @@ pub fn as_template(condition: &str) -> String {
     format!("{{{{ {} }}}}", sole_expression(condition.trim()).unwrap_or(condition))
 }
 
+/// The advice for a template's syntax would mislead here.
+pub fn check_condition(condition: &str, span: &Span) -> Result<()> {
+    let Err(error) = TEXT.template_from_str(&as_template(condition)).map(drop) else {
+        return Ok(());
+    };
+    let usual = "a condition is one expression, as in \"not wipe and mode == 'fast'\"";
+    let why = error.detail().unwrap_or("it does not parse");
+    Err(span
+        .error(format!("this is not a condition: {why}"))
+        .hint(span.unseen_cause().unwrap_or(usual)))
+}
+
 fn located(error: &minijinja::Error, span: &Span) -> Error {
     let message = error
         .detail()
