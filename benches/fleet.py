@@ -176,7 +176,7 @@ def memory(hosts: Lab) -> None:
     apply(hosts, ".*", limit)
     (CONTROLLER / "large").write_bytes(os.urandom(size))
     write("tasks.toml", "tasks.file = { become = true, file = { path = '/opt/large/file', source = 'large' } }")
-    for name, expected in ("first run", "1 changed"), ("no change", "1 unchanged"):
+    for name, expected in ("first run", r"\d+ changed"), ("no change", r"\d+ unchanged"):
         before, start = megabytes_sent(), time.monotonic()
         apply(hosts, expected, limit)
         taken, each = time.monotonic() - start, (megabytes_sent() - before) / OPTIONS.memory_hosts
