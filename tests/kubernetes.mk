@@ -2,6 +2,7 @@
 # were skipped.
 ifneq ($(shell command -v micromamba),)
 test: target/kubernetes/bin/kube-apiserver
+test: export FABPROV_KUBERNETES := required
 endif
 
 target/kubernetes/bin/kube-apiserver:

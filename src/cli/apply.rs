@@ -139,19 +139,21 @@ impl Apply {
             let unfit: BTreeSet<_> = unfit.map(|host| host.name.as_str()).collect();
             let mut targets = fleet.targets();
             targets.retain(|target| !unfit.contains(target.name.as_str()));
-            let mut found =
-                fabprov_validate::run(&targets, &suites.declared, &suites.settings, force, &events)
-                    .await;
+            let (declared, settings) = (&suites.declared, &suites.settings);
+            let readings =
+                fabprov_validate::measure(&targets, declared, settings, force, &events).await;
+            let mut ledger = fabprov_validate::judge(&readings, settings);
             let is_left_out =
                 |host: &&HostReport| targets.iter().all(|target| target.name != host.name);
             for host in recording.run.hosts.iter().filter(is_left_out) {
-                found.add(Finding::new(
-                    Code::NOT_CONVERGED,
-                    Subject::host(&host.name),
-                    "no suite ran on it",
-                ));
+                let subject = Subject::host(&host.name);
+                ledger.leave_out(
+                    declared,
+                    &Finding::new(Code::NOT_CONVERGED, subject, "no suite ran on it"),
+                );
             }
-            validation = Some(found);
+            recording.save_readings(&readings);
+            validation = Some(ledger);
         }
         recording.run.states = fleet.close().await;
         if let Some(validation) = validation {

@@ -2,7 +2,7 @@
 
 use fabprov_fleet::interrupt;
 use fabprov_model::error::{Error, Result};
-use fabprov_validate::{Code, Finding, Subject, Validation};
+use fabprov_validate::{Code, Finding, Ledger, Readings, Subject, Validation};
 use serde::Serialize;
 
 use super::{Exit, print_json, print_prose, tell};
@@ -53,37 +53,50 @@ impl Recording {
         }
     }
 
+    pub fn save_readings(&self, readings: &Readings) {
+        if let Some(recorder) = &self.recorder {
+            warn_unless_ok("what this run measured", recorder.save_readings(readings));
+        }
+    }
+
     /// Needs the hosts and their states in `run`. With `accept`, the figures become the baseline.
     /// Those of a `forced` run, whose hosts may have been busy, do so only then.
     pub fn judge(
         &mut self,
-        validation: Validation,
+        mut ledger: Ledger,
         settings: BaselineSettings,
         accept: bool,
         forced: bool,
     ) {
+        let validation = self.run.validation.insert(ledger.conclude());
         let has_figures = !validation.measurements.is_empty();
-        self.run.validation = Some(validation);
         // Where the file system has no locks, the baseline is still worth having.
         let _lock = has_figures.then(|| self.store.lock_baseline().ok());
-        let (mut baseline, findings) = match self.store.baseline() {
-            _ if !has_figures => (None, Vec::new()),
+        let mut baseline = match self.store.baseline() {
+            _ if !has_figures => None,
             stored if accept && !self.store.has_newer_baseline() => {
-                (Some(stored.unwrap_or_default()), Vec::new())
+                ledger.judge_by_baseline(|_| true);
+                Some(stored.unwrap_or_default())
             }
             Ok(stored) => {
-                let regressions = stored
-                    .regressions(&self.run, settings.tolerance.0, |id| self.store.load(id).ok());
-                (Some(stored), regressions)
+                stored.judge(
+                    &self.run,
+                    settings.tolerance.0,
+                    |id| self.store.load(id).ok(),
+                    &mut ledger,
+                );
+                Some(stored)
             }
             Err(error) => {
-                (None, vec![Finding::new(Code::BASELINE_UNREADABLE, Subject::Fleet, error)])
+                ledger.sheet("baseline").add(Finding::new(
+                    Code::BASELINE_UNREADABLE,
+                    Subject::Fleet,
+                    error,
+                ));
+                None
             }
         };
-        self.run.validation = self.run.validation.take().map(|mut validation| {
-            validation.findings.extend(findings);
-            validation.conclude()
-        });
+        self.run.validation = Some(ledger.conclude());
         let may_learn =
             self.recorder.is_some() && !interrupt::is_requested() && (accept || !forced);
         match baseline.take_if(|baseline| may_learn && baseline.learn(&self.run, accept)) {

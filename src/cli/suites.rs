@@ -6,7 +6,7 @@ use clap::Args;
 use fabprov_fleet::config::Project;
 use fabprov_fleet::profiles::{Catalog, Profiles};
 use fabprov_model::error::{Error, Result};
-use fabprov_validate::{Settings, Suite, Time};
+use fabprov_validate::{Settings, Suite, Time, waivers};
 
 use crate::runs::BaselineSettings;
 
@@ -71,6 +71,7 @@ impl SuiteOptions {
         let mut settings = Settings {
             suites: suites.transpose()?.unwrap_or_default(),
             profiles: Profiles { catalog, named: profile },
+            waivers: inventory.map(waivers::read).transpose()?.unwrap_or_default(),
         };
         settings.suites.gpu.burn = self.burn.or(settings.suites.gpu.burn);
         settings.suites.rdma.all_pairs |= self.all_pairs;

@@ -9,7 +9,7 @@ use fabprov_fleet::engine::Fleet;
 use fabprov_fleet::transport::Operator;
 use fabprov_model::error::{Error, Result};
 use fabprov_validate::nccl_tests::Scheduler;
-use fabprov_validate::{self, Code, Finding, Settings, Subject, Suite, Target, Validation};
+use fabprov_validate::{self, Code, Finding, Settings, Subject, Suite, Target};
 
 use super::prompt::ask_operator;
 use super::recording::Recording;
@@ -125,34 +125,35 @@ impl Validate {
         let mut recording =
             Recording::begin(Store::beside(&self.hosts.inventory), Command::Validate);
         recording.name_hosts(hosts.iter().map(|host| &host.name));
-        let mut validation = match over_ssh.is_empty() && scheduled.is_some() {
-            true => Validation::default(),
-            false => {
-                fabprov_validate::run(&targets, &over_ssh, &suites.settings, self.force, &events)
-                    .await
-            }
-        };
-        for (host, error) in
-            hosts.iter().filter_map(|host| Some((&host.name, host.error.as_ref()?)))
-        {
-            validation.add(Finding::new(Code::HOST_LOST, Subject::host(host), error));
-        }
+        let settings = &suites.settings;
+        let mut readings =
+            fabprov_validate::measure(&targets, &over_ssh, settings, self.force, &events).await;
         if let Some(fleet) = fleet {
             fleet.close().await;
         }
         if let Some((scheduler, access)) = scheduled {
+            let scheduled = readings.scheduled.insert(Default::default());
             match access.open().await {
                 Ok(handle) => {
-                    let found = scheduler.validate(&handle, &suites.settings, self.keep, &events);
-                    validation.absorb(found.await);
-                    validation.suites.push(Suite::NcclTests);
+                    *scheduled =
+                        scheduler.measure(&handle, settings.nccl_tests(), self.keep, &events).await;
                     handle.close().await;
                 }
-                Err(error) => validation.add(access.lost(&error)),
+                Err(error) => scheduled.add(access.lost(&error)),
             }
         }
+        let mut ledger = fabprov_validate::judge(&readings, settings);
+        for host in &hosts {
+            if let Some(error) = &host.error {
+                ledger.leave_out(
+                    &over_ssh,
+                    &Finding::new(Code::HOST_LOST, Subject::host(&host.name), error),
+                );
+            }
+        }
+        recording.save_readings(&readings);
         (recording.run.hosts, recording.run.states) = (hosts, states);
-        recording.judge(validation, suites.baseline, self.options.accept, self.force);
+        recording.judge(ledger, suites.baseline, self.options.accept, self.force);
         Ok(recording.finish(json))
     }
 }
@@ -163,11 +164,11 @@ async fn render(
     settings: &Settings,
     json: bool,
 ) -> Result<Exit> {
-    let job = match scheduler.render_unaided(settings) {
+    let job = match scheduler.render_unaided(settings.nccl_tests()) {
         Some(job) => job,
         None => {
             let handle = Access::to(scheduler, &project.inventory).await?.open().await?;
-            scheduler.render(&handle, settings).await?
+            scheduler.render(&handle, settings.nccl_tests()).await?
         }
     };
     if json {

@@ -5,12 +5,13 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use fabprov_host::facts::Section;
 use fabprov_model::stat::Stat;
-use fabprov_validate::{Code, Finding, Measurement, Severity, Subject, Tolerance};
+use fabprov_validate::{Code, Finding, Ledger, Measurement, Severity, Subject, Tolerance};
 use serde::{Deserialize, Serialize};
 
 use super::compare::counterpart;
 use super::{FigureChange, Key, Run, figures};
 
+const SHEET: &str = "baseline";
 const CHANGES_NAMED: usize = 6;
 
 /// The inventory's `[baseline]`.
@@ -38,6 +39,9 @@ struct Entry {
     key: Key,
     stat: Stat,
     run: u32,
+    /// The operator made it the baseline, so it can stand in for a floor.
+    #[serde(default)]
+    is_accepted: bool,
 }
 
 /// `None` stands for every host.
@@ -56,36 +60,45 @@ impl Baseline {
         self.entries.iter().map(|entry| (&entry.key, entry.stat)).collect()
     }
 
-    /// `earlier` loads the run that a figure came from.
-    pub fn regressions(
+    /// Enters a check for each figure of `run` that has an earlier one. `earlier` loads the run that a
+    /// figure came from.
+    pub fn judge(
         &self,
         run: &Run,
         tolerance: f64,
         earlier: impl Fn(u32) -> Option<Run>,
-    ) -> Vec<Finding> {
-        let Some(validation) = &run.validation else { return Vec::new() };
+        ledger: &mut Ledger,
+    ) {
+        let Some(validation) = &run.validation else { return };
         let (now, mut runs) = (figures(validation), BTreeMap::new());
-        let lost = self.lost_parts(&now, &validation.findings).into_iter().map(|part| {
-            Finding::new(Code::PART_LOST, part, "it is in the baseline, and was not found to test")
-        });
-        let mut findings: Vec<_> = lost.collect();
-        for Entry { key, stat, run: id } in &self.entries {
-            let change = counterpart(&now, key)
-                .map(|measurement| FigureChange::new(key, *stat, measurement, tolerance));
-            let Some(change) = change.filter(|change| change.regressed) else { continue };
-            let since = match runs.entry(*id).or_insert_with(|| earlier(*id)) {
-                Some(earlier) => changed_since(earlier, run, &key.subject),
-                None => {
-                    format!("run {id}, the baseline, is gone, so what changed since is not known")
-                }
-            };
-            findings.push(Finding::new(
-                Code::REGRESSION,
-                key.subject.clone(),
-                format!("{change}; {since}"),
-            ));
+        for part in self.lost_parts(&now, &validation.findings) {
+            let evidence = "it is in the baseline, and was not found to test";
+            ledger.sheet(SHEET).add(Finding::new(Code::PART_LOST, part, evidence));
         }
-        findings
+        let mut vouched_for = BTreeSet::new();
+        for Entry { key, stat, run: id, is_accepted } in &self.entries {
+            let Some(measurement) = counterpart(&now, key) else { continue };
+            if *is_accepted {
+                vouched_for.insert((
+                    &measurement.subject,
+                    measurement.metric,
+                    &measurement.settings,
+                ));
+            }
+            let change = FigureChange::new(key, *stat, measurement, tolerance);
+            let regression = change.regressed.then(|| {
+                let since = match runs.entry(*id).or_insert_with(|| earlier(*id)) {
+                    Some(earlier) => changed_since(earlier, run, &key.subject),
+                    None => format!(
+                        "run {id}, the baseline, is gone, so what changed since is not known"
+                    ),
+                };
+                Finding::new(Code::REGRESSION, key.subject.clone(), format!("{change}; {since}"))
+            });
+            ledger.sheet(SHEET).check(&key.metric.key(), &key.subject).judged(regression);
+        }
+        ledger
+            .judge_by_baseline(|it| vouched_for.contains(&(&it.subject, it.metric, &it.settings)));
     }
 
     /// GPUs and ports that have no figure, although their suite measured their host and found no
@@ -136,7 +149,10 @@ impl Baseline {
             let passed = hosts_of(&measurement.subject)
                 .map_or(failed.is_empty(), |hosts| hosts.is_disjoint(&failed));
             if passed && (replace || !entries.contains_key(&key)) {
-                entries.insert(key.clone(), Entry { key, stat: measurement.stat, run: run.id });
+                entries.insert(
+                    key.clone(),
+                    Entry { key, stat: measurement.stat, run: run.id, is_accepted: replace },
+                );
                 learnt = true;
             }
         }

@@ -3,6 +3,7 @@
 
 mod baseline;
 mod compare;
+pub mod readings;
 mod store;
 
 pub use baseline::{Baseline, BaselineSettings};

@@ -11,13 +11,16 @@ use fabprov_host::system::files;
 use fabprov_host::system::files::{Attributes, IoContext};
 use fabprov_host::system::text::is_plain_name;
 use fabprov_model::error::{Context, Error, Result};
+use fabprov_validate::Readings;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
-use super::{Baseline, Command, Ending, Run};
+use super::{Baseline, Command, Ending, Run, readings};
 
-const FORMAT: u32 = 1;
+/// Format 2 adds `verdicts` and `coverage` to a run, and `is_accepted` to a baseline's figures.
+const FORMAT: u32 = 2;
 const BASELINE: &str = "baseline.json";
+const READINGS: &str = "readings.json.gz";
 const RECORD: &str = "run.json";
 /// The run's progress lines. Its controller keeps it locked, which tells a live run from a dead one.
 const PROGRESS: &str = "progress.log";
@@ -200,6 +203,14 @@ impl Store {
 impl Recorder {
     pub fn progress_log(&self) -> Option<File> {
         self.progress.try_clone().ok()
+    }
+
+    pub fn save_readings(&self, readings: &Readings) -> Result<()> {
+        files::replace(
+            &self.folder.join(READINGS),
+            &readings::pack(readings)?,
+            &Attributes::PRIVATE_FILE,
+        )
     }
 
     /// Stores the run as it stands.

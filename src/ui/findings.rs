@@ -1,4 +1,4 @@
-//! A validation as text: the figures, then the findings, then the verdict.
+//! A validation as text: the figures, the findings, the checks, then the verdict.
 
 use std::collections::BTreeMap;
 use std::fmt::Write;
@@ -22,7 +22,7 @@ pub fn render(validation: &Validation) -> String {
         figures(&validation.measurements),
         sensors(&validation.sensors),
         findings(&validation.findings),
-        verdict(validation),
+        super::coverage::render(validation) + &verdict(validation),
     ];
     let sections: Vec<_> = sections.into_iter().filter(|section| !section.is_empty()).collect();
     sections.join("\n")
@@ -97,11 +97,13 @@ fn sensors(sensors: &[Sensors]) -> String {
 /// Findings that share their advice share a block, and those that share their evidence a line.
 fn findings(findings: &[Finding]) -> String {
     let mut blocks = BTreeMap::<_, Vec<&Finding>>::new();
-    for finding in findings {
+    let mut first_seen = BTreeMap::new();
+    for (position, finding) in findings.iter().enumerate() {
         let Finding { severity, code, cause, fix, .. } = finding;
-        blocks.entry((severity, code, cause, fix)).or_default().push(finding);
+        let order = *first_seen.entry((severity, code)).or_insert(position);
+        blocks.entry((severity, order, code, cause, fix)).or_default().push(finding);
     }
-    let blocks = blocks.into_iter().map(|((severity, code, cause, fix), findings)| {
+    let blocks = blocks.into_iter().map(|((severity, _, code, cause, fix), findings)| {
         let heading = match severity {
             Severity::Failure => style("FAIL").red(),
             Severity::NotRun => style("NOT RUN").yellow(),

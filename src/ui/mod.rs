@@ -1,6 +1,7 @@
 //! What the operator sees. Results go to stdout; progress and errors go to stderr.
 
 pub mod comparison;
+mod coverage;
 pub mod findings;
 pub mod progress;
 pub mod report;

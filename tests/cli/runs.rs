@@ -89,10 +89,10 @@ fn diff_compares_two_logs() {
 fn a_damaged_or_newer_run_hides_no_other() {
     let folder = stored();
     folder.write(".fabprov/runs/0003/run.json", &RUNS[0][..500]);
-    folder.write(".fabprov/runs/0004/run.json", "{\"format\": 2}");
+    folder.write(".fabprov/runs/0004/run.json", "{\"format\": 3}");
     assert_has(
         &folder.run(&["runs"], 0),
-        &["pass", "fail", "0003/run.json is damaged", "has format 2; this release reads format 1"],
+        &["pass", "fail", "0003/run.json is damaged", "has format 3; this release reads format 2"],
     );
     assert_has(
         &folder.run(&["diff"], 1),

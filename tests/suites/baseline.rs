@@ -3,7 +3,9 @@
 use fabprov::runs::{Baseline, Run};
 use fabprov_model::stat::Stat;
 use fabprov_validate::metric::Metric;
-use fabprov_validate::{Code, Conditions, Detail, Finding, Measurement, Subject, Validation};
+use fabprov_validate::{
+    Code, Conditions, Detail, Finding, Ledger, Measurement, Subject, Validation, Verdict,
+};
 
 fn figure(metric: Metric, subject: Subject, median: f64, spread: f64) -> Measurement {
     Measurement::new(metric, subject, Conditions::default(), Stat { median, spread, samples: 10 })
@@ -24,9 +26,27 @@ fn judge(
         validation: Some(Validation { measurements, findings, ..Validation::default() }),
         ..Run::default()
     };
-    let regressions = baseline.regressions(&run, 0.05, |_| None);
+    let mut ledger = Ledger::default();
+    baseline.judge(&run, 0.05, |_| None, &mut ledger);
     baseline.learn(&run, accept);
-    regressions.iter().map(|finding| finding.subject.to_string()).collect()
+    ledger.conclude().findings.iter().map(|finding| finding.subject.to_string()).collect()
+}
+
+#[test]
+fn only_a_baseline_that_was_accepted_stands_in_for_a_floor() {
+    let mut baseline = Baseline::default();
+    let mut verdict = |median, accept| {
+        let (mut ledger, figure) = (Ledger::default(), gemm("a", median));
+        ledger.sheet("gpu").check("gemm", &figure.subject).judged_figure(&figure, Vec::new());
+        ledger.sheet("gpu").measurements.push(figure);
+        let run = Run { validation: Some(ledger.conclude()), ..Run::default() };
+        baseline.judge(&run, 0.05, |_| None, &mut ledger);
+        baseline.learn(&run, accept);
+        ledger.conclude().verdict
+    };
+    assert_eq!([verdict(800.0, false), verdict(800.0, false)], [Verdict::Incomplete; 2]);
+    verdict(800.0, true);
+    assert_eq!([verdict(790.0, false), verdict(700.0, false)], [Verdict::Pass, Verdict::Fail]);
 }
 
 #[test]

@@ -2,18 +2,18 @@
 
 use std::collections::BTreeSet;
 
-use fabprov_validate::{Code, Severity, TOPICS};
+use fabprov_validate::{Code, Severity, topics};
 
 const PAGE: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/docs/findings.md");
 
 fn tables() -> String {
     let mut text = String::new();
-    for topic in TOPICS {
+    for (title, codes) in topics() {
         text += &format!(
             "\n### {}\n\n| Code | Severity | Likely cause | Fix |\n|---|---|---|---|\n",
-            topic.title
+            title
         );
-        for code in topic.codes {
+        for code in codes {
             let severity = match code.severity() {
                 Severity::Failure => "fail",
                 Severity::NotRun => "not run",
@@ -39,5 +39,6 @@ fn findings_md_has_a_row_for_every_code_and_no_other() {
 
 #[test]
 fn no_two_codes_share_an_id() {
-    assert_eq!(Code::all().map(Code::id).collect::<BTreeSet<_>>().len(), Code::all().count());
+    let codes: Vec<Code> = topics().into_iter().flat_map(|(_, codes)| codes).collect();
+    assert_eq!(BTreeSet::from_iter(&codes).len(), codes.len());
 }

@@ -4,8 +4,8 @@ use std::fs;
 use std::os::unix::fs::symlink;
 
 use fabprov_fleet::profiles::Catalog;
-use fabprov_host::facts::rails::{Rails, Source};
-use fabprov_host::facts::{gpus, ports, rails};
+use fabprov_host::facts::rails::Source;
+use fabprov_host::facts::{Facts, gpus, ports};
 use fabprov_validate::metric::Metric;
 use tempfile::TempDir;
 
@@ -48,9 +48,8 @@ impl Tree {
         self.write(&format!("{class}/ports/1/link_layer"), layer);
     }
 
-    fn rails(&self) -> Option<Rails> {
-        let root = self.0.path();
-        rails::read(root, &gpus::read(root), &ports::read(root))
+    fn facts(&self) -> Facts {
+        Facts::of_hardware(self.0.path(), "/home/ada".as_ref(), &Default::default())
     }
 }
 
@@ -89,11 +88,19 @@ fn a_flat_bus_has_rails_only_from_a_topology_file_that_fits() {
         (switch(1, "0002:00:01.0", "0002:00:09.0"), switch(2, "0002:00:02.0", "0002:00:0A.0"));
     tree.write("etc/crusoe/nccl_topo/a100.xml", &xml(std::slice::from_ref(&first)));
     tree.write("etc/crusoe/nccl_topo/broken.xml", "<system");
-    assert_eq!(tree.rails(), None);
+    assert_eq!((tree.facts().hcas_source, tree.facts().hcas.len()), (None, 0));
 
-    tree.write("etc/crusoe/nccl_topo/h100.xml", &xml(&[first, second]));
-    let source = Source::TopologyFile("/etc/crusoe/nccl_topo/h100.xml".into());
-    assert_eq!(tree.rails(), Some(Rails { hcas: vec!["mlx5_10".into(), "mlx5_2".into()], source }));
+    // Another instance type has the same addresses, wired the other way round.
+    let crossed =
+        [switch(1, "0002:00:01.0", "0002:00:0a.0"), switch(2, "0002:00:02.0", "0002:00:09.0")];
+    tree.write("etc/crusoe/nccl_topo/b300-sxm.xml", &xml(&crossed));
+    tree.write("etc/crusoe/nccl_topo/h100-sxm.xml", &xml(&[first, second]));
+    let source = Source::TopologyFile("/etc/crusoe/nccl_topo/h100-sxm.xml".into());
+    assert_eq!(tree.facts().hcas, ["mlx5_10", "mlx5_2"]);
+    assert_eq!(tree.facts().hcas_source, Some(source));
+
+    tree.write("etc/environment", "export NCCL_TOPO_FILE=\"/etc/crusoe/nccl_topo/b300-sxm.xml\"");
+    assert_eq!(tree.facts().hcas, ["mlx5_2", "mlx5_10"]);
 }
 
 #[test]
@@ -106,19 +113,21 @@ fn the_pci_tree_gives_each_gpu_its_own_fabric_adapter() {
     tree.adapter("mlx5_1", "0000:00:02.0/0000:09:00.0", "InfiniBand");
     tree.adapter("mlx5_2", &format!("{switch}/0000:02:03.0/0000:06:00.0"), "InfiniBand");
     tree.adapter("mlx5_3", &format!("{switch}/0000:02:04.0/0000:07:00.0"), "InfiniBand");
-    assert_eq!(tree.rails().unwrap().hcas, ["mlx5_2", "mlx5_3"]);
+    assert_eq!(tree.facts().hcas, ["mlx5_2", "mlx5_3"]);
 }
 
 #[test]
 fn a_crusoe_node_is_held_to_its_profile_although_gpus_are_missing() {
     let tree = flat_vm();
-    let (root, catalog) = (tree.0.path(), Catalog::load(tree.0.path()).unwrap());
-    let detect = |cloud| catalog.detect(&gpus::read(root), &ports::read(root), cloud).unwrap();
+    let catalog = Catalog::load(tree.0.path()).unwrap();
+    let detect = |cloud: Option<&str>| {
+        catalog.detect(&Facts { cloud: cloud.map(Into::into), ..tree.facts() }).unwrap()
+    };
     assert_eq!(detect(None).name, "h100");
     let crusoe = detect(Some("crusoe"));
-    assert_eq!((crusoe.gpus, crusoe.port_gbps), (Some(8), Some(400.0)));
+    assert_eq!((crusoe.gpus, crusoe.gbps_per_gpu()), (Some(8), Some(400.0)));
     assert_eq!(crusoe.rails, Vec::from_iter((1..=8).map(|n| format!("mlx5_{n}"))));
-    assert_eq!(catalog.detect(&[], &[], Some("crusoe")), None);
+    assert_eq!(catalog.detect(&Facts { cloud: Some("crusoe".into()), ..Facts::default() }), None);
 }
 
 #[test]

@@ -1,14 +1,18 @@
-//! The suites' pairing and judging, on made-up readings. No hardware is needed.
+//! The suites' pairing and judging, on made-up readings and over a fake agent. No hardware is needed.
 
 mod baseline;
 mod docs;
 mod fabric;
-mod gpu_judging;
+mod fake;
+mod false_passes;
+mod fleets;
+mod gpu;
 mod hardware;
 mod health;
 mod kubernetes;
 mod localisation;
 mod logs;
+mod machines;
 mod report;
 mod scheduler_settings;
 mod settings;

@@ -96,7 +96,7 @@ fn run_of(hosts: usize, is_faulty: bool) -> Run {
         );
         let after = Some(run.states.add(state));
         if is_faulty {
-            validation.add(Finding::new(
+            validation.findings.push(Finding::new(
                 Code::STACK_UNLIMITED,
                 Subject::host(&name),
                 "`ulimit -s` is unlimited",
@@ -106,8 +106,13 @@ fn run_of(hosts: usize, is_faulty: bool) -> Run {
     }
     if is_faulty {
         let evidence = "bf16 GEMM: 410 TFLOP/s; the floor is 600";
-        validation.add(Finding::new(Code::GPU_GEMM_SLOW, Subject::gpu("node1", 5), evidence));
+        validation.findings.push(Finding::new(
+            Code::GPU_GEMM_SLOW,
+            Subject::gpu("node1", 5),
+            evidence,
+        ));
     }
+    validation.findings.sort_by_key(|finding| finding.severity);
     Run {
         id: 1 + u32::from(is_faulty),
         command: runs::Command::Validate,
@@ -115,7 +120,7 @@ fn run_of(hosts: usize, is_faulty: bool) -> Run {
         started: "2026-01-05T09:30:00Z".into(),
         seconds: 94.2,
         ending: Ending::Finished,
-        validation: Some(validation.conclude()),
+        validation: Some(validation),
         ..run
     }
 }

@@ -10,7 +10,8 @@ fn a_setting_that_would_disable_a_check_is_refused() {
         ("rdma.line_rate = nan", "above 0"),
         ("rdma.tolerance = 1.0", "between 0 and 1"),
         ("rdma.queue_pairs = 0", "expected 1 to 64"),
-        ("rdma.duration = '0s'", "expected a time"),
+        ("rdma.duration = '0s'", "is not a time"),
+        ("nccl.max_bytes = '1K'", "expected 1M to 64G"),
         ("gpu.brun = '1m'", "unknown field `brun`"),
         ("rmda.depth = 1", "unknown field `rmda`"),
     ] {

@@ -5,7 +5,7 @@ use std::fs;
 use std::path::Path;
 
 use fabprov_host::facts::gpus::Gpu;
-use fabprov_host::facts::ports::{LinkLayer, Port};
+use fabprov_host::facts::ports::LinkLayer;
 use fabprov_host::facts::{Facts, sysfs};
 use fabprov_model::error::{Context, Error, Location, Result};
 use fabprov_model::metric::Metric;
@@ -26,8 +26,14 @@ pub struct Profile {
     /// Patterns for the driver's name of the GPU. These and `gpu_device_ids` detect the profile.
     pub gpu_models: Vec<String>,
     pub gpu_device_ids: Vec<u16>,
-    /// Limits detection to that cloud's InfiniBand nodes.
+    /// Limits detection to that cloud's nodes that have a port of `link_layer`.
     pub cloud: Option<String>,
+    /// InfiniBand by default.
+    pub link_layer: Option<LinkLayer>,
+    /// Limits detection to machines whose firmware gives one of these names.
+    pub products: Vec<String>,
+    /// Limits detection to machines that have one of these adapters.
+    pub adapter_device_ids: Vec<u16>,
     pub gpus: Option<usize>,
     pub pcie_generation: Option<u32>,
     pub pcie_width: Option<u32>,
@@ -37,6 +43,9 @@ pub struct Profile {
     pub ports: Option<usize>,
     #[serde(deserialize_with = "some_positive")]
     pub port_gbps: Option<f64>,
+    /// The line rate for each GPU, over one port or several. `port_gbps` outranks it.
+    #[serde(deserialize_with = "some_positive")]
+    pub gpu_gbps: Option<f64>,
     /// Each GPU's adapter, for hosts that don't show it. Empty when unknown.
     pub rails: Vec<String>,
     /// The GPUs of each node that the all-reduce floors hold for, where `gpus` is not set.
@@ -102,6 +111,10 @@ impl Profile {
             gpu_models: or(self.gpu_models, &base.gpu_models),
             gpu_device_ids: or(self.gpu_device_ids, &base.gpu_device_ids),
             cloud: self.cloud.or_else(|| base.cloud.clone()),
+            link_layer: self.link_layer.or(base.link_layer),
+            products: or(self.products, &base.products),
+            adapter_device_ids: or(self.adapter_device_ids, &base.adapter_device_ids),
+            gpu_gbps: self.gpu_gbps.or(base.gpu_gbps),
             gpus: self.gpus.or(base.gpus),
             pcie_generation: self.pcie_generation.or(base.pcie_generation),
             pcie_width: self.pcie_width.or(base.pcie_width),
@@ -134,6 +147,29 @@ impl Profile {
             .any(|pattern| WildMatch::new(&dashed(pattern)).matches(&dashed(model)))
     }
 
+    /// The line rate that each GPU has to itself on a full node.
+    pub fn gbps_per_gpu(&self) -> Option<f64> {
+        let ports_per_gpu = self.ports.zip(self.gpus).map(|(ports, gpus)| ports / gpus.max(1));
+        let of_ports = self.port_gbps.map(|rate| rate * ports_per_gpu.unwrap_or(1).max(1) as f64);
+        of_ports.or(self.gpu_gbps)
+    }
+
+    /// Whether the machine, apart from its GPUs, is one that the profile is for.
+    fn admits(&self, facts: &Facts) -> bool {
+        let layer = self.link_layer.unwrap_or(LinkLayer::InfiniBand);
+        let has_layer = facts.ports.iter().any(|port| port.link_layer == layer);
+        let mut adapters = facts.ports.iter().filter_map(|port| port.device_id);
+        (self.cloud.is_none() || self.cloud == facts.cloud && has_layer)
+            && (self.products.is_empty()
+                || facts.product.as_ref().is_some_and(|name| self.products.contains(name)))
+            && (self.adapter_device_ids.is_empty()
+                || adapters.any(|id| self.adapter_device_ids.contains(&id)))
+    }
+
+    fn needs_a_look_at_the_machine(&self) -> bool {
+        !self.products.is_empty() || !self.adapter_device_ids.is_empty()
+    }
+
     pub fn gpus_of_full_node(&self) -> usize {
         self.gpus.or(self.full_node_gpus).unwrap_or(8).max(1)
     }
@@ -153,8 +189,7 @@ pub struct Profiles {
 
 impl Profiles {
     pub fn of(&self, facts: &Facts) -> Option<&Profile> {
-        let detected = || self.catalog.detect(&facts.gpus, &facts.ports, facts.cloud.as_deref());
-        self.named.as_ref().or_else(detected)
+        self.named.as_ref().or_else(|| self.catalog.detect(facts))
     }
 }
 
@@ -196,19 +231,19 @@ impl Catalog {
 
     /// The most specific profile that fits. Counts play no part, so that a node that has lost a
     /// GPU or a port is still held to its profile.
-    pub fn detect(&self, gpus: &[Gpu], ports: &[Port], cloud: Option<&str>) -> Option<&Profile> {
-        let infiniband = ports.iter().any(|port| port.link_layer == LinkLayer::InfiniBand);
+    pub fn detect(&self, facts: &Facts) -> Option<&Profile> {
         let fitting = self.profiles.values().filter(|profile| {
-            gpus.iter().any(|gpu| profile.describes(gpu))
-                && (profile.cloud.is_none() || profile.cloud.as_deref() == cloud && infiniband)
+            facts.gpus.iter().any(|gpu| profile.describes(gpu)) && profile.admits(facts)
         });
-        fitting.max_by_key(|profile| (profile.is_users(), profile.cloud.is_some()))
+        fitting
+            .max_by_key(|it| (it.is_users(), it.cloud.is_some(), it.needs_a_look_at_the_machine()))
     }
 
     /// By a GPU's name alone, as a log or a scheduler gives it.
     pub fn detect_model(&self, model: &str, cloud: Option<&str>) -> Option<&Profile> {
         let fitting = self.profiles.values().filter(|profile| {
             profile.describes_model(model)
+                && !profile.needs_a_look_at_the_machine()
                 && (profile.cloud.is_none() || profile.cloud.as_deref() == cloud)
         });
         fitting.max_by_key(|profile| (profile.is_users(), profile.cloud.is_some()))

@@ -48,6 +48,18 @@ pub enum Metric {
 }
 
 impl Metric {
+    /// As in profiles and settings.
+    pub fn key(self) -> String {
+        let mut key = String::new();
+        for letter in format!("{self:?}").chars() {
+            if letter.is_ascii_uppercase() && !key.is_empty() {
+                key.push('_');
+            }
+            key.push(letter.to_ascii_lowercase());
+        }
+        key
+    }
+
     pub fn label(self) -> &'static str {
         match self {
             Self::HbmRead => "HBM read",

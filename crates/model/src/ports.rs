@@ -16,6 +16,8 @@ pub struct Port {
     pub link_layer: LinkLayer,
     /// Absent on a software device, such as Soft-RoCE.
     pub pci: Option<String>,
+    pub vendor_id: Option<u16>,
+    pub device_id: Option<u16>,
     pub numa_node: Option<u32>,
     pub firmware: Option<String>,
 }
@@ -54,10 +56,41 @@ impl Port {
         name == self.name() || name == format!("{}:{}", self.device, self.port)
     }
 
+    /// The PCI address that the functions of one card share.
+    pub fn card(&self) -> Option<&str> {
+        Some(self.pci.as_deref()?.rsplit_once('.')?.0)
+    }
+
+    /// AWS's adapter. It has no reliable connections, so only libfabric can drive it.
+    pub fn is_efa(&self) -> bool {
+        self.vendor_id == Some(AMAZON)
+    }
+
+    /// A BlueField, which as a rule serves the front end or storage.
+    pub fn is_dpu(&self) -> bool {
+        self.vendor_id == Some(MELLANOX) && self.device_id.is_some_and(|id| id >> 8 == 0xa2)
+    }
+
+    /// Why this kind of port never shows its link's error counters.
+    pub fn hides_link_counters(&self) -> Option<&'static str> {
+        match (self.vendor_id, self.device_id) {
+            _ if self.pci.is_none() => Some("a software device has no link counters"),
+            (
+                Some(MELLANOX),
+                Some(0x1014 | 0x1016 | 0x1018 | 0x101a | 0x101c | 0x101e | 0xa2d3),
+            ) => Some("a virtual function does not show its link's counters"),
+            (Some(MELLANOX) | None, _) => None,
+            _ => Some("this make of adapter has no InfiniBand link counters"),
+        }
+    }
+
     pub fn folder(&self, root: &Path) -> PathBuf {
         root.join(CLASS).join(&self.device).join("ports").join(self.port.to_string())
     }
 }
+
+pub const MELLANOX: u16 = 0x15b3;
+const AMAZON: u16 = 0x1d0f;
 
 /// Where sysfs lists the adapters.
 pub const CLASS: &str = "sys/class/infiniband";

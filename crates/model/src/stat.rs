@@ -23,6 +23,28 @@ impl Stat {
         let spread = (quantile(&samples, 0.75) - quantile(&samples, 0.25)) / median;
         Ok(Self { median, spread, samples: samples.len() })
     }
+
+    /// Whether noise alone could put the figure on the other side of `limit`.
+    pub fn is_near(&self, limit: f64) -> bool {
+        (self.median - limit).abs() <= self.spread * self.median
+    }
+
+    /// The middle one of several measurements, the lower of two, with the samples of all.
+    pub fn middle(repeats: &[Self]) -> Option<Self> {
+        let mut ordered = repeats.to_vec();
+        ordered.sort_by(|a, b| a.median.total_cmp(&b.median));
+        let samples = repeats.iter().map(|repeat| repeat.samples).sum();
+        Some(Self { samples, ..*ordered.get(repeats.len().checked_sub(1)? / 2)? })
+    }
+}
+
+/// The commonest value. Of several, the greatest.
+pub fn mode<T: Ord>(values: impl IntoIterator<Item = T>) -> Option<T> {
+    let mut counts = std::collections::BTreeMap::<T, usize>::new();
+    for value in values {
+        *counts.entry(value).or_default() += 1;
+    }
+    counts.into_iter().max_by_key(|(_, count)| *count).map(|(value, _)| value)
 }
 
 pub fn sorted(values: impl IntoIterator<Item = f64>) -> Vec<f64> {

@@ -4,6 +4,7 @@
 use std::time::Duration;
 
 use fabprov_fleet::events::{EventKind, Events};
+use fabprov_fleet::target::Target;
 use fabprov_host::facts::health::{Query, Startup};
 use fabprov_host::facts::ports::{LinkLayer, Port, State};
 use fabprov_host::facts::rails::Source;
@@ -11,10 +12,10 @@ use fabprov_model::bench::gpu::{DriverStatus, FabricStatus, ReadStatus};
 use fabprov_protocol::request::ReadFacts;
 use tokio::time::{Instant, sleep, timeout};
 
-use super::health::probe;
-use super::rdma::fabric::{named, port_names};
-use super::worker::Worker;
-use super::{Settings, Target};
+use crate::registry::Settings;
+use crate::remote::probe;
+use crate::remote::worker::Worker;
+use crate::topology::{Machine, describe};
 
 const TASK: &str = "ready";
 const POLL_INTERVAL: Duration = Duration::from_secs(2);
@@ -37,8 +38,10 @@ pub async fn wait(target: &mut Target, settings: &Settings, events: &Events) {
             break;
         }
         let mut pending = startup.pending;
-        let ports = named(&target.facts, &port_names(&target.facts, &settings.suites.rdma));
-        pending.extend(ports.into_iter().filter(|port| is_coming_up(port)).map(Port::name));
+        let machine = Machine { name: &target.name, facts: &target.facts, profile: None };
+        for node in describe(&[machine], settings.fabric()) {
+            pending.extend(node.ports().filter(|port| is_coming_up(port)).map(Port::name));
+        }
         if pending.is_empty() && is_registering(target, deadline).await {
             pending.push("the NVLink fabric".into());
         }
@@ -63,7 +66,8 @@ async fn refresh(target: &mut Target, settings: &Settings, deadline: Duration) {
     };
     let facts = &mut target.facts;
     (facts.gpus, facts.ports, facts.nvidia) = (now.gpus, now.ports, now.nvidia);
-    facts.modules = now.modules;
+    (facts.modules, facts.layout, facts.idle_adapters) =
+        (now.modules, now.layout, now.idle_adapters);
     if facts.hcas_source != Some(Source::Inventory) && !now.hcas.is_empty() {
         (facts.hcas, facts.hcas_source) = (now.hcas, now.hcas_source);
     }

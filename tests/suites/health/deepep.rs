@@ -4,6 +4,9 @@ use std::io::Write;
 use std::process::Command;
 use std::sync::LazyLock;
 
+use fabprov_host::facts::health::Software;
+use fabprov_host::system::modules::Options;
+
 use super::node::{Kind, Node};
 use super::{expect, validate};
 
@@ -19,6 +22,22 @@ static PYTHON: LazyLock<Option<(String, String)>> = LazyLock::new(|| {
     let (path, version) = str::from_utf8(&printed).ok()?.trim().rsplit_once(' ')?;
     Some((path.into(), version.into()))
 });
+
+/// With all three tests, and the driver options that go with it. `None` if the test should skip.
+pub fn installed_software() -> Option<(Software, Options)> {
+    static READ: LazyLock<Option<(Software, Options)>> = LazyLock::new(|| {
+        let setup = Setup::new()?;
+        for test in ["intranode", "low_latency"] {
+            setup.source(&format!("tests/test_{test}.py"), "'--num-experts' '--disable-nvlink'");
+        }
+        let read = setup.node.read();
+        // The tree is gone with the test, and its path is of no other machine.
+        let json = serde_json::to_string(&read.login.unwrap().software).unwrap();
+        let json = json.replace(setup.node.path("").to_str().unwrap(), "/");
+        Some((serde_json::from_str(&json).unwrap(), read.facts.nvidia.params))
+    });
+    READ.clone()
+}
 
 /// A VM on which DeepEP is set up as it should be.
 struct Setup {

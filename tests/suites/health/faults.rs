@@ -135,7 +135,7 @@ fn roce(node: &Node) {
 
 faults! {
     adapter_missing on BareMetal: |node| node.remove("sys/class/infiniband/mlx5_2")
-        => ["rdma-port-missing c: 3 fabric ports", "rdma-port-missing c: no RDMA port: 0000:14:00.0"];
+        => ["rdma-port-missing c mlx5_2: at 0000:14:00.0, for GPU 1", "rdma-port-missing c: no RDMA port: 0000:14:00.0"];
     port_down on Vm: |node| node.port("mlx5_2", "state", "1: DOWN") => ["rdma-port-down c mlx5_2"];
     a_port_outside_the_fabric_may_be_down on Vm: |node| node.port("mlx5_0", "state", "1: DOWN") => [];
     no_subnet_manager on Vm: |node| {
@@ -178,7 +178,7 @@ faults! {
         node.port("mlx5_1", "pkeys/1", "0x8123");
     } => ["rdma-pkey-slot c mlx5_1: slot 1"];
     no_link_counters on Vm: |node| node.port("mlx5_1", "counters/link_downed", "N/A (no PMA)")
-        => ["rdma-counters-unread c: mlx5_1"];
+        => ["rdma-counters-unread c mlx5_1"];
     healthy_roce on BareMetal: |node| roce(node) => [];
     roce_with_no_address on BareMetal: |node| {
         roce(node);
@@ -227,13 +227,13 @@ faults! {
         node.gpu(2).throttle.throttled.extend([(Throttle::HardwareSlowdown, 1), (Throttle::PowerCap, 3)]);
     } => ["gpu-throttled c GPU 0", "gpu-clocks-set c GPU 1"];
     nvlink_down_or_noisy on Vm: |node| {
-        node.gpu(1).active_nvlinks = 16;
+        node.gpu(1).nvlinks.active = 16;
         node.gpu(2).nvlink_errors = 7;
     } => ["nvlink-down c GPU 1: 16 of 18", "nvlink-errors c GPU 2"];
     no_peer_access on Vm: |node| node.gpu(1).unreachable_peers = vec![0, 3] => ["gpu-no-p2p c GPU 1"];
     gpu_off_the_bus on BareMetal: |node| {
         node.remove(format!("sys/bus/pci/devices/{}", node.gpu_pci(3)));
-    } => ["gpu-missing c: 3 GPUs", "rdma-port-missing c"];
+    } => ["gpu-missing c: GPU 3 at 0000:33:00.0"];
     gpu_lost_to_the_driver on Vm: |node| {
         let Ok(DriverStatus::Working { gpus, .. }) = &mut node.nvml else { unreachable!() };
         gpus[2] = Err(Absent::Lost("it fell off the bus".into()));
@@ -241,7 +241,7 @@ faults! {
     gpu_busy_capped_or_reconfigured on Vm: |node| {
         node.gpu(0).processes = vec![4711];
         node.gpu(1).power_limits = Some((500, 700));
-        (node.gpu(2).mig_is_on, node.gpu(2).active_nvlinks) = (Some(true), 0);
+        (node.gpu(2).mig_is_on, node.gpu(2).nvlinks.active) = (Some(true), 0);
         (node.gpu(3).persistence_is_on, node.gpu(3).ecc_is_on) = (Some(false), Some(false));
     } => [
         "gpu-in-use c GPU 0: 4711",
@@ -255,7 +255,7 @@ faults! {
 #[test]
 fn a_fleet_whose_nvlinks_are_all_down_is_held_to_its_profile() {
     let mut node = Node::new(Vm);
-    (0..GPUS).for_each(|gpu| node.gpu(gpu).active_nvlinks = 0);
+    (0..GPUS).for_each(|gpu| node.gpu(gpu).nvlinks.active = 0);
     let findings = validate(&[&node.read()], "").findings;
     assert_eq!(Vec::from_iter(findings.iter().map(|it| it.code.id())), ["nvlink-down"; GPUS]);
 }

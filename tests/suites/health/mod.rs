@@ -1,37 +1,36 @@
 //! The `health` suite on made-up nodes. Each fault must raise its own finding, and no other.
 
-mod deepep;
+pub mod deepep;
 mod faults;
-mod node;
+pub mod node;
 
-use std::path::Path;
 use std::sync::LazyLock;
 
-use fabprov_fleet::profiles::{Catalog, Profiles};
 use fabprov_host::facts::health::KernelLog;
 use fabprov_model::bench::FailureKind;
 use fabprov_model::bench::gpu::{Absent, DriverStatus};
-use fabprov_validate::health::judge;
-use fabprov_validate::{Finding, Settings, Validation, Verdict};
+use fabprov_validate::{Finding, HostFacts, Readings, Taken, Validation, Verdict, judge};
 use node::{Kind, Node, Read, UPTIME};
 
-fn settings(health: &str) -> Settings {
-    let suites = toml::from_str(&format!("[health]\n{health}")).unwrap();
-    Settings {
-        suites,
-        profiles: Profiles {
-            catalog: Catalog::load(Path::new("/nonexistent")).unwrap(),
-            named: None,
-        },
-    }
-}
+use crate::fake::{NAMES, settings};
 
 /// The hosts are named a, b, c.
 fn validate(fleet: &[&Read], health: &str) -> Validation {
-    let settings = settings(health);
-    let hosts = fleet.iter().zip(["a", "b", "c"]).map(|(read, name)| read.host(name, &settings));
-    let findings = judge(&Vec::from_iter(hosts), &settings.suites.health);
-    Validation { findings, ..Validation::default() }.conclude()
+    let host =
+        |(read, name): (&&Read, &str)| HostFacts { name: name.into(), facts: read.facts.clone() };
+    let mut readings =
+        Readings { hosts: fleet.iter().zip(NAMES).map(host).collect(), ..Readings::default() };
+    let read = fleet.iter().map(|read| read.readings()).collect();
+    readings.suites.health =
+        Some(Taken { left_out: Vec::new(), was_interrupted: false, readings: read });
+    judge(
+        &readings,
+        &settings(&format!(
+            "[health]
+{health}"
+        )),
+    )
+    .conclude()
 }
 
 /// Of a fleet in which `c` is damaged.
@@ -43,7 +42,7 @@ fn among_healthy(kind: Kind, damage: impl FnOnce(&mut Node)) -> Vec<Finding> {
     validate(&[healthy, healthy, &node.read()], "").findings
 }
 
-/// Each expectation is `code subject: part of the evidence`, in the order of the findings.
+/// Each expectation is `code subject: part of the evidence`.
 #[track_caller]
 fn expect(findings: &[Finding], expected: &[&str]) {
     let is_met = |(finding, expected): (&Finding, &&str)| {
@@ -51,7 +50,13 @@ fn expect(findings: &[Finding], expected: &[&str]) {
         format!("{} {}", finding.code.id(), finding.subject) == what
             && finding.evidence.contains(evidence)
     };
-    let all_met = findings.len() == expected.len() && findings.iter().zip(expected).all(is_met);
+    let all_met = findings.len() == expected.len()
+        && expected
+            .iter()
+            .all(|expected| findings.iter().any(|finding| is_met((finding, expected))))
+        && findings
+            .iter()
+            .all(|finding| expected.iter().any(|expected| is_met((finding, expected))));
     assert!(all_met, "expected {expected:#?}, found {findings:#?}");
 }
 

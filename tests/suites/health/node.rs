@@ -8,12 +8,13 @@ use std::time::Duration;
 
 use fabprov_host::facts::health::{Locations, Login, Machine};
 use fabprov_host::facts::stack::Stack;
-use fabprov_host::facts::{Facts, Nvidia, gpus, ports, rails};
+use fabprov_host::facts::{Facts, Nvidia};
 use fabprov_host::system::modules::parse_nvidia_params;
 use fabprov_model::bench::Outcome;
-use fabprov_model::bench::gpu::{DriverStatus, FabricStatus, GpuStatus, RemappedRows, Telemetry};
-use fabprov_validate::Settings;
-use fabprov_validate::health::Host;
+use fabprov_model::bench::gpu::{
+    DriverStatus, FabricStatus, GpuStatus, Nvlinks, RemappedRows, Telemetry,
+};
+use fabprov_validate::health::HostReadings;
 use tempfile::TempDir;
 
 pub const DRIVER: &str = "570.133.20";
@@ -48,12 +49,13 @@ pub struct Read {
     pub facts: Facts,
     pub machine: Outcome<Machine>,
     pub login: Outcome<Login>,
-    nvml: Outcome<DriverStatus>,
+    pub nvml: Outcome<DriverStatus>,
     mtu: u32,
 }
 
 impl Node {
-    pub fn new(kind: Kind) -> Self {
+    /// With a system and a driver, and no devices.
+    pub fn bare(kind: Kind) -> Self {
         let gpu = GpuStatus {
             vbios: Some("96.00.99.00.0d".into()),
             rows: Some(RemappedRows { corrected: 2, ..RemappedRows::default() }),
@@ -63,7 +65,7 @@ impl Node {
             pcie_width: Some(16),
             best_pcie_generation: Some(5),
             pcie_replays: Some(3),
-            active_nvlinks: 18,
+            nvlinks: Nvlinks { present: 18, active: 18, to_gpus: 0 },
             fabric: Some(FabricStatus::Ready(None)),
             power_limits: Some((700, 700)),
             mig_is_on: Some(false),
@@ -80,6 +82,11 @@ impl Node {
         };
         node.system();
         node.driver();
+        node
+    }
+
+    pub fn new(kind: Kind) -> Self {
+        let node = Self::bare(kind);
         (0..GPUS).for_each(|rail| node.rail(rail));
         match kind {
             Kind::BareMetal => {
@@ -192,7 +199,7 @@ impl Node {
     }
 
     /// `path` is the chain of bridges, ending in the function.
-    fn function(&self, path: &str, [vendor, device, class]: [u32; 3]) {
+    pub fn function(&self, path: &str, [vendor, device, class]: [u32; 3]) {
         let (folder, address) =
             (format!("sys/devices/pci0000:00/{path}"), path.rsplit('/').next().unwrap());
         for (file, id) in [("vendor", vendor), ("device", device), ("class", class)] {
@@ -207,7 +214,7 @@ impl Node {
         self.config(address, 0x01, 0, 2);
     }
 
-    fn adapter(&self, name: &str, pci: &str, layer: &str, rate: &str) {
+    pub fn adapter(&self, name: &str, pci: &str, layer: &str, rate: &str) {
         let class = format!("sys/class/infiniband/{name}");
         self.link(self.path(format!("sys/bus/pci/devices/{pci}")), format!("{class}/device"));
         self.write(format!("{class}/fw_ver"), "28.43.1014");
@@ -346,8 +353,6 @@ impl Node {
 
     pub fn read(&self) -> Read {
         let root = self.root.path();
-        let (gpus, ports) = (gpus::read(root), ports::read(root));
-        let rails = rails::read(root, &gpus, &ports);
         let params = fs::read_to_string(self.path("proc/driver/nvidia/params")).unwrap_or_default();
         let facts = Facts {
             arch: "x86_64".into(),
@@ -360,11 +365,7 @@ impl Node {
                 params: parse_nvidia_params(&params),
                 ..Nvidia::default()
             },
-            hcas_source: rails.as_ref().map(|rails| rails.source.clone()),
-            hcas: rails.map(|rails| rails.hcas).unwrap_or_default(),
-            gpus,
-            ports,
-            ..Facts::default()
+            ..Facts::of_hardware(root, Path::new("/home/ada"), &self.env)
         };
         let mut machine = Machine::read(root, Duration::ZERO);
         (self.tamper)(&mut machine);
@@ -380,16 +381,19 @@ impl Node {
 }
 
 impl Read {
-    pub fn host<'a>(&'a self, name: &'a str, settings: &'a Settings) -> Host<'a> {
-        let mtus = self.facts.ports.iter().take(1).map(|port| (port.name(), Ok(self.mtu)));
-        Host {
-            name,
-            facts: &self.facts,
-            settings,
-            machine: self.machine.clone(),
-            login: self.login.clone(),
+    /// The MTU is of the first rail. Every call to it gets through.
+    pub fn readings(&self) -> HostReadings {
+        let rails = self.facts.layout.rails().enumerate();
+        let mtus = rails
+            .map(|(index, rail)| (rail.port.clone(), Ok(if index == 0 { self.mtu } else { 4096 })));
+        let call = || serde_json::from_str(r#"["other", "Connected"]"#).unwrap();
+        HostReadings {
+            machine: Some(self.machine.clone()),
+            login: Some(self.login.clone()),
             driver: self.facts.nvidia.driver.is_some().then(|| self.nvml.clone()),
             mtus: Some(Ok(mtus.collect())),
+            bootstrap: call(),
+            rendezvous: call(),
         }
     }
 }

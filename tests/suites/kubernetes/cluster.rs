@@ -45,6 +45,8 @@ impl Cluster {
             "setpriv",
         ];
         if let Some(program) = needed.into_iter().find(|program| !installed(program)) {
+            let is_required = std::env::var("FABPROV_KUBERNETES").as_deref() == Ok("required");
+            assert!(!is_required, "FABPROV_KUBERNETES=required, but {program} is not installed");
             // Unlike eprintln!, this is not captured by the test runner.
             let _ = writeln!(std::io::stderr(), "skipped: {program} is not installed");
             return None;

@@ -4,7 +4,7 @@ mod command;
 mod deepep;
 mod nccl;
 mod properties;
-mod written;
+pub mod written;
 
 use std::path::Path;
 

@@ -1,6 +1,6 @@
 //! `inventory.toml`: the hosts, how to reach them, and what to run on them.
 
-use std::collections::{BTreeMap, HashSet};
+use std::collections::{BTreeMap, BTreeSet, HashSet};
 use std::path::{Path, PathBuf};
 
 use fabprov_model::error::{Error, Location, Result};
@@ -8,6 +8,8 @@ use serde::Deserialize;
 
 use super::document::{Node, Source, Span};
 use super::host_tables::read_hosts;
+use super::hosts::{expand_hosts, split_host_list};
+use super::limit::select;
 use super::template::{Vars, read_vars};
 use super::{Host, Share, SshSettings};
 
@@ -22,6 +24,7 @@ const KEYS: &[&str] = &[
     "slurm",
     "kubernetes",
     "baseline",
+    "waivers",
     "vars",
     "secrets",
     "groups",
@@ -67,6 +70,7 @@ pub struct Inventory {
     /// What a host inherits.
     pub ssh: SshSettings,
     pub baseline: Option<Node>,
+    pub waivers: Vec<Node>,
     pub hosts: Vec<Host>,
     /// As it was written.
     pub(super) document: Node,
@@ -83,6 +87,20 @@ pub(super) fn read_suites(root: &Node) -> Result<Vec<(String, Location)>> {
 }
 
 impl Inventory {
+    /// The hosts that `limits` picks, as `--limit` does. A scheduler's nodes are not listed here, so with
+    /// one a name is taken as it is.
+    pub fn names_within(&self, limits: &[String]) -> Result<BTreeSet<String>> {
+        match select(&self.hosts, limits) {
+            Ok(hosts) => Ok(hosts.into_iter().map(|host| host.name.clone()).collect()),
+            Err(_) if self.slurm.is_some() || self.kubernetes.is_some() => {
+                let items = limits.iter().flat_map(|limit| split_host_list(limit));
+                let names = items.map(expand_hosts).collect::<Result<Vec<_>>>()?;
+                Ok(names.into_iter().flatten().collect())
+            }
+            Err(error) => Err(error),
+        }
+    }
+
     pub fn load(path: &Path) -> Result<Self> {
         let source = Source::read(path)
             .map_err(|error| error.hint("`fabprov init HOST...` writes an inventory"))?;
@@ -128,6 +146,7 @@ impl Inventory {
                 .chain(group_vars.into_keys())
                 .collect(),
             baseline: root.get("baseline").cloned(),
+            waivers: root.get("waivers").map(|list| list.items().to_vec()).unwrap_or_default(),
             secrets: super::secret::read_secrets(&root)?,
             slurm,
             kubernetes,

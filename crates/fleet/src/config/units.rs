@@ -9,7 +9,7 @@ const LONGEST: Duration = Duration::from_secs(30 * 24 * 3600);
 /// `"90s"`, `"1h 30m"`, or a bare number of seconds.
 #[derive(Clone, Copy, Debug, PartialEq, Deserialize)]
 #[serde(try_from = "String")]
-pub struct Interval(Duration);
+pub struct Interval(pub Duration);
 
 impl TryFrom<String> for Interval {
     type Error = String;
@@ -24,6 +24,14 @@ impl TryFrom<String> for Interval {
                 "{text:?} is not a time such as \"90s\" or \"20m\", above zero and up to 30 days"
             )
         })
+    }
+}
+
+impl std::str::FromStr for Interval {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Self, String> {
+        text.to_owned().try_into()
     }
 }
 

@@ -19,7 +19,7 @@ pub struct Local {
 impl Dialer for Local {
     fn run<'a>(&'a self, script: &'a str, _: &'a AtomicBool) -> BoxFuture<'a, Result<Pipes>> {
         Box::pin(async move {
-            let mut command = Command::new("sh");
+            let mut command = Command::new("/bin/sh");
             command.args(["-c", script]).env_remove("FABPROV_SUDO_PASSWORD");
             command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped());
             if let Some(folder) = self.folder.as_ref().filter(|folder| folder.is_dir()) {

@@ -26,6 +26,39 @@ impl Gpu {
     pub fn is_before_hopper(&self) -> bool {
         self.device_id < 0x2300
     }
+
+    pub fn is_blackwell_or_later(&self) -> bool {
+        self.device_id >= 0x2900
+    }
+
+    /// GH200, GB200 or GB300: it is joined to its CPU by NVLink, not by PCIe.
+    pub fn is_on_grace(&self) -> bool {
+        matches!(self.device_id, 0x2342 | 0x2348 | 0x2941 | 0x31c2)
+    }
+
+    /// As clouds write it in the names of files. It is known with no driver loaded.
+    pub fn chip(&self) -> Option<&'static str> {
+        Some(match self.device_id {
+            0x20b0 | 0x20b2 => "a100",
+            0x2330 => "h100",
+            0x2335 => "h200",
+            0x2901 => "b200",
+            0x2941 => "gb200",
+            0x3182 => "b300",
+            0x31c2 => "gb300",
+            _ => return None,
+        })
+    }
+}
+
+/// NVIDIA's devices of the class "other bridge".
+pub fn count_nvswitches(root: &Path) -> usize {
+    let devices = root.join("sys/bus/pci/devices");
+    let is_nvswitch = |pci: &String| {
+        sysfs::hex(devices.join(pci).join("vendor")) == Some(NVIDIA)
+            && sysfs::hex(devices.join(pci).join("class")) == Some(0x06_8000)
+    };
+    sysfs::names(&devices).into_iter().filter(is_nvswitch).count()
 }
 
 /// In PCI bus order, which is how nvidia-smi numbers them.

@@ -1,9 +1,11 @@
 //! What a host is. Everything here is read from files, so that it is cheap enough for every run.
 
 pub mod busy;
+mod cloud;
 pub mod counters;
 pub mod gpus;
 pub mod health;
+pub mod nccl;
 mod network;
 pub mod ports;
 pub mod rails;
@@ -22,10 +24,11 @@ pub use snapshot::{Scope, Section, Snapshot, Values};
 
 use crate::system;
 use crate::system::modules::Options;
-use crate::system::{boot, modules, read_value};
+use crate::system::{boot, environment, modules, read_value};
 
 /// Templates see this as `facts`.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
 pub struct Facts {
     pub hostname: String,
     pub user: String,
@@ -39,11 +42,19 @@ pub struct Facts {
     pub boot_id: String,
     pub cpus: usize,
     pub cloud: Option<String>,
+    /// The firmware's name for the machine.
+    pub product: Option<String>,
     pub network: Network,
     pub modules: Vec<String>,
     pub nvidia: Nvidia,
     pub gpus: Vec<gpus::Gpu>,
     pub ports: Vec<ports::Port>,
+    pub nvswitches: usize,
+    /// The PCI addresses of RDMA adapters that show no port.
+    pub idle_adapters: Vec<String>,
+    pub layout: rails::Layout,
+    /// The host's own `NCCL_` settings.
+    pub nccl: BTreeMap<String, String>,
     /// The adapter for each GPU, in GPU order; empty if nothing tells.
     pub hcas: Vec<String>,
     pub hcas_source: Option<rails::Source>,
@@ -92,8 +103,6 @@ impl Nvidia {
 impl Facts {
     pub fn read() -> Self {
         let root = Path::new("/");
-        let (gpus, ports) = (gpus::read(root), ports::read(root));
-        let rails = rails::read(root, &gpus, &ports);
         Self {
             hostname: system::hostname(),
             user: system::user_name(),
@@ -105,14 +114,31 @@ impl Facts {
             secure_boot: SecureBoot::read(root),
             boot_id: boot::id(),
             cpus: std::thread::available_parallelism().map_or(1, usize::from),
-            cloud: Path::new("/etc/crusoe").is_dir().then(|| "crusoe".into()),
             network: Network::read(),
             modules: modules::loaded(),
             nvidia: Nvidia::read(root),
-            hcas_source: rails.as_ref().map(|rails| rails.source.clone()),
-            hcas: rails.map(|rails| rails.hcas).unwrap_or_default(),
+            ..Self::of_hardware(root, &system::home(), &environment())
+        }
+    }
+
+    /// Only the GPUs, the adapters and how they are joined.
+    pub fn of_hardware(root: &Path, home: &Path, env: &BTreeMap<String, String>) -> Self {
+        let (gpus, ports) = (gpus::read(root), ports::read(root));
+        let nccl = nccl::read(root, home, env);
+        let layout = rails::read(root, &gpus, &ports, &nccl);
+        let hcas = layout.hcas(gpus.len());
+        Self {
+            cloud: cloud::read(root),
+            product: cloud::product(root),
+            nvswitches: gpus::count_nvswitches(root),
+            idle_adapters: ports::idle_adapters(root, &ports),
+            hcas_source: layout.source.clone().filter(|_| !hcas.is_empty()),
+            hcas,
+            layout,
+            nccl,
             gpus,
             ports,
+            ..Self::default()
         }
     }
 }

@@ -3,7 +3,7 @@
 use std::fs;
 use std::path::Path;
 
-use fabprov_model::ports::CLASS;
+use fabprov_model::ports::{CLASS, MELLANOX};
 pub use fabprov_model::ports::{LinkLayer, Port, State};
 
 use super::sysfs;
@@ -36,6 +36,8 @@ pub fn read(root: &Path) -> Vec<Port> {
                     _ => LinkLayer::Unknown,
                 },
                 pci: pci_address(&folder.join("device")),
+                vendor_id: sysfs::hex(folder.join("device/vendor")).map(|id| id as u16),
+                device_id: sysfs::hex(folder.join("device/device")).map(|id| id as u16),
                 numa_node: sysfs::number(folder.join("device/numa_node")),
                 firmware: sysfs::text(folder.join("fw_ver")),
             });
@@ -46,6 +48,20 @@ pub fn read(root: &Path) -> Vec<Port> {
         (stem.to_owned(), port.device[stem.len()..].parse::<u64>().ok(), port.port)
     });
     ports
+}
+
+/// NVIDIA's network adapters that have no RDMA port, except those that are given to a guest.
+pub fn idle_adapters(root: &Path, ports: &[Port]) -> Vec<String> {
+    const NETWORK_CLASS: u32 = 0x02;
+    let devices = root.join("sys/bus/pci/devices");
+    let is_idle = |pci: &String| {
+        let device = devices.join(pci);
+        sysfs::hex(device.join("vendor")) == Some(MELLANOX.into())
+            && sysfs::hex(device.join("class")).is_some_and(|class| class >> 16 == NETWORK_CLASS)
+            && !device.join("driver").read_link().is_ok_and(|driver| driver.ends_with("vfio-pci"))
+            && !ports.iter().any(|port| port.pci.as_ref() == Some(pci))
+    };
+    sysfs::names(&devices).into_iter().filter(is_idle).collect()
 }
 
 /// The `ACTIVE` of `4: ACTIVE`.

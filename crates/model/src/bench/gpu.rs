@@ -17,6 +17,8 @@ pub struct Timing {
     pub bytes: usize,
     pub stat: Stat,
     pub faults: Faults,
+    /// Where `stat` is of the best of several rounds: the speed of the middle one.
+    pub typical: Option<f64>,
 }
 
 pub type Timings = Vec<Timing>;
@@ -33,6 +35,16 @@ pub struct OpenGpu {
 pub struct Rates {
     pub memory_pins: f64,
     pub pcie: Option<f64>,
+    pub nvlinks: Nvlinks,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Nvlinks {
+    /// How many the chip has, whether or not anything is plugged into them.
+    pub present: u32,
+    pub active: u32,
+    /// How many of the active ones end at another GPU, not at a switch.
+    pub to_gpus: u32,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -140,7 +152,7 @@ pub struct GpuStatus {
     /// The best that the GPU and its slot agree on. The current one drops at idle.
     pub best_pcie_generation: Option<u32>,
     pub pcie_replays: Option<u32>,
-    pub active_nvlinks: u32,
+    pub nvlinks: Nvlinks,
     pub nvlink_errors: u64,
     /// The positions of the GPUs whose memory it may not read.
     pub unreachable_peers: Vec<usize>,

@@ -1,22 +1,5 @@
 //! Reads and judges the logs of nccl-tests and DeepEP, in bounded memory.
 //!
-//! ```
-//! use fabprov::validate::logs::{Kind, LowLatencyPath, Reader, Standard};
-//! use fabprov::validate::{Floors, Subject, Verdict};
-//!
-//! let mut reader = Reader::default();
-//! reader.line("[rank 0] Dispatch + combine bandwidth: 44.10 GB/s, avg_t=500.00 us");
-//! assert_eq!(reader.kinds(), [Kind::LowLatency]);
-//!
-//! let floors = Floors::default();
-//! let found = reader.judge(&Standard {
-//!     expect: Some(Kind::LowLatency),
-//!     path: Some(LowLatencyPath::Ibgda),
-//!     ..Standard::new(Subject::host("node1"), None, &floors)
-//! });
-//! assert_eq!(found.verdict, Verdict::Incomplete);
-//! ```
-//!
 //! - [`Reader::line`] takes one line, or several. Prefixes, colours and other programs' text are
 //!   ignored. One reader takes one node's log, or several nodes' merged.
 //! - [`Reader::judge`] gives the figures, with their floors, and the findings. It passes only a log
@@ -27,7 +10,8 @@
 
 mod deepep;
 mod nccl;
-mod span;
+mod report;
+mod standard;
 mod symptoms;
 mod text;
 
@@ -38,11 +22,12 @@ use std::path::Path;
 pub use deepep::v2::Workload;
 use fabprov_fleet::profiles::{Catalog, Profile};
 use fabprov_model::error::{Context, Error, Result};
-use serde::Serialize;
-pub use span::Span;
+use fabprov_model::metric::Metric;
+pub use report::Report;
+pub use standard::{Kind, LowLatencyPath, Standard};
 
-use super::metric::Metric;
-use super::{Code, Finding, Floors, Severity, Subject, Validation};
+use crate::results::{Code, Ledger, Severity, Subject, Validation};
+use crate::values::Floors;
 
 pub const DEEPEP_METRICS: &[Metric] = &[
     Metric::IntranodeDispatchFp8,
@@ -67,85 +52,6 @@ pub const NCCL_TESTS_METRICS: &[Metric] = &[
 
 /// Enough of a file to tell JSON from a table.
 const OPENING_BYTES: u64 = 1 << 16;
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
-pub enum Kind {
-    #[serde(rename = "nccl-tests")]
-    NcclTests,
-    #[serde(rename = "deepep-intranode")]
-    Intranode,
-    #[serde(rename = "deepep-internode")]
-    Internode,
-    #[serde(rename = "deepep-low-latency")]
-    LowLatency,
-    #[serde(rename = "deepep-v2")]
-    DeepepV2,
-    /// One of DeepEP's tests, which did not get far enough to show which.
-    #[serde(rename = "deepep")]
-    Deepep,
-}
-
-impl Kind {
-    pub fn label(self) -> &'static str {
-        match self {
-            Self::NcclTests => "nccl-tests",
-            Self::Intranode => "DeepEP intranode",
-            Self::Internode => "DeepEP internode",
-            Self::LowLatency => "DeepEP low-latency",
-            Self::DeepepV2 => "DeepEP V2",
-            Self::Deepep => "DeepEP",
-        }
-    }
-}
-
-/// What carried the low-latency test's data. Its log does not say.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, clap::ValueEnum)]
-pub enum LowLatencyPath {
-    /// One node, as the test is shipped
-    Nvlink,
-    /// With --disable-nvlink, or across nodes
-    Ibgda,
-}
-
-/// What a log is held to.
-#[derive(Clone)]
-pub struct Standard<'a> {
-    /// Of every measurement and finding.
-    pub subject: Subject,
-    pub profile: Option<&'a Profile>,
-    pub floors: &'a Floors,
-    /// Where to look up the GPU that the log names, when there is no `profile`.
-    pub catalog: Option<&'a Catalog>,
-    /// The test that was started. A log without it does not pass.
-    pub expect: Option<Kind>,
-    pub path: Option<LowLatencyPath>,
-    /// NCCL was made to use Ring, which runs at the speed of a large job at any size.
-    pub ring: bool,
-    /// Whoever ran the test judges its exit status, which is all that shows DeepEP V2's checks.
-    pub exit_is_judged: bool,
-    /// How many ranks must have printed.
-    pub ranks: Option<usize>,
-}
-
-impl<'a> Standard<'a> {
-    pub fn new(subject: Subject, profile: Option<&'a Profile>, floors: &'a Floors) -> Self {
-        Self {
-            subject,
-            profile,
-            floors,
-            catalog: None,
-            expect: None,
-            path: None,
-            ring: false,
-            exit_is_judged: false,
-            ranks: None,
-        }
-    }
-
-    fn finding(&self, code: Code, evidence: impl std::fmt::Display) -> Finding {
-        Finding::new(code, self.subject.clone(), evidence)
-    }
-}
 
 #[derive(Default)]
 pub struct Reader {
@@ -210,8 +116,15 @@ impl Reader {
         [self.nccl.summary(), self.deepep.summary()].concat()
     }
 
+    /// For a log by itself. It has three checks: its end, its data and its speed.
     pub fn judge(&self, standard: &Standard) -> Validation {
-        let (mut found, mut shown) = (Validation::default(), self.kinds());
+        let mut ledger = Ledger::default();
+        self.examine(standard).enter_by_itself(&standard.subject, ledger.sheet("log"));
+        ledger.conclude()
+    }
+
+    pub fn examine(&self, standard: &Standard) -> Report {
+        let (mut found, mut shown) = (Report::default(), self.kinds());
         if shown.contains(&Kind::NcclTests) {
             self.nccl.judge(standard, &mut found);
         }
@@ -228,7 +141,11 @@ impl Reader {
         };
         found.findings.extend(absent.map(|what| standard.finding(Code::LOG_CUT_SHORT, what)));
 
-        let finished = !found.findings.iter().any(|finding| finding.code == Code::LOG_CUT_SHORT);
+        let finished = !found.has(Code::LOG_CUT_SHORT);
+        found.is_whole = finished && !found.measurements.is_empty();
+        found.is_checked = found.is_whole && !found.has(Code::LOG_UNCHECKED);
+        found.is_held_to_a_floor = found.measurements.iter().any(|it| it.floor.is_some())
+            && !found.has(Code::LOG_NO_FLOOR);
         let symptoms = self.symptoms.findings(standard, finished, &found.findings);
         // A death explains what is missing.
         if symptoms.iter().any(|finding| finding.severity == Severity::Failure) {
@@ -236,7 +153,7 @@ impl Reader {
             found.findings.retain(|finding| !explained.contains(&finding.code));
         }
         found.findings.extend(symptoms);
-        found.conclude()
+        found
     }
 }
 

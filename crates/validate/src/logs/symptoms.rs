@@ -5,9 +5,9 @@ use std::sync::LazyLock;
 
 use regex::{Regex, RegexSet};
 
-use super::Standard;
 use super::text::quote;
-use crate::{Code, Finding, Severity};
+use crate::logs::standard::Standard;
+use crate::results::{Code, Finding, Severity};
 
 const QUOTES_KEPT: usize = 8;
 

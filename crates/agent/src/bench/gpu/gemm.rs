@@ -69,6 +69,7 @@ impl<'a> Product<'a> {
         let operations = 2.0 * (self.side as f64).powi(3);
         Ok(Timing {
             metric: Metric::Gemm,
+            typical: None,
             bytes: first.bytes(),
             stat: Stat::of(seconds.into_iter().map(|seconds| operations / seconds / 1e12))?,
             faults: gpu.take_faults()?,

@@ -19,7 +19,13 @@ fn timing(
     seconds: Vec<f64>,
     faults: Faults,
 ) -> Outcome<Timing> {
-    Ok(Timing { metric, bytes, stat: gigabytes_per_second(traffic, seconds)?, faults })
+    Ok(Timing {
+        metric,
+        bytes,
+        stat: gigabytes_per_second(traffic, seconds)?,
+        faults,
+        typical: None,
+    })
 }
 
 impl Run for Hbm {
@@ -95,32 +101,37 @@ const BYTES: usize = GIB / 2;
 /// Other tenants of a host slow its memory for a moment, but a bad link is slow in every round.
 const ROUNDS: usize = 5;
 
-fn best_round(gpu: &Gpu, mut copy: impl FnMut() -> Outcome<()>) -> Outcome<Vec<f64>> {
-    let rounds = (0..ROUNDS).map(|_| gpu.time(RUNS, &mut copy));
+/// The seconds of each copy, with the fastest round first.
+fn rounds(gpu: &Gpu, mut copy: impl FnMut() -> Outcome<()>) -> Outcome<Vec<Vec<f64>>> {
+    let mut rounds = (0..ROUNDS).map(|_| gpu.time(RUNS, &mut copy)).collect::<Outcome<Vec<_>>>()?;
     let total = |round: &Vec<f64>| round.iter().sum::<f64>();
-    let rounds = rounds.collect::<Outcome<Vec<_>>>()?.into_iter();
-    Ok(rounds.min_by(|a, b| total(a).total_cmp(&total(b))).unwrap_or_default())
+    rounds.sort_by(|a, b| total(a).total_cmp(&total(b)));
+    Ok(rounds)
+}
+
+fn best_round(metric: Metric, rounds: &[Vec<f64>], faults: Faults) -> Outcome<Timing> {
+    let of_round = |round: usize| timing(metric, (BYTES, BYTES), rounds[round].clone(), faults);
+    Ok(Timing { typical: Some(of_round(ROUNDS / 2)?.stat.median), ..of_round(0)? })
 }
 
 impl Run for HostCopies {
     fn run(self, state: &mut State) -> Outcome<Timings> {
         under_load(state, |gpu| {
-            let sizes = (BYTES, BYTES);
             let (device, mut host) = (Buffer::new(gpu, BYTES)?, Pinned::new(gpu, BYTES)?);
             let (device, pattern) = (device.all(), Pattern::random());
 
             gpu.fill(device, pattern)?;
-            let downloads = best_round(gpu, || host.queue_download(gpu, device))?;
+            let downloads = rounds(gpu, || host.queue_download(gpu, device))?;
             let faults = pattern.verify(host.contents()?);
-            let download = timing(Metric::DeviceToHost, sizes, downloads, faults)?;
+            let download = best_round(Metric::DeviceToHost, &downloads, faults)?;
 
             if faults.count > 0 {
                 pattern.fill(host.contents()?);
             }
             gpu.fill(device, pattern.inverted())?;
-            let uploads = best_round(gpu, || host.queue_upload(gpu, device))?;
+            let uploads = rounds(gpu, || host.queue_upload(gpu, device))?;
             gpu.verify(device, pattern)?;
-            Ok(vec![timing(Metric::HostToDevice, sizes, uploads, gpu.take_faults()?)?, download])
+            Ok(vec![best_round(Metric::HostToDevice, &uploads, gpu.take_faults()?)?, download])
         })
     }
 }

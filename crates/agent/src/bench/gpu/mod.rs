@@ -2,6 +2,7 @@
 
 mod gemm;
 mod memory;
+mod nvlinks;
 mod peers;
 mod status;
 mod telemetry;
@@ -34,7 +35,11 @@ impl Run for OpenGpu {
         let gpu = Gpu::open(&self.pci)?;
         let monitor = telemetry::Monitor::new(&self.pci);
         let pcie = monitor.as_ref().ok().and_then(telemetry::Monitor::pcie_rate);
-        let rates = Rates { memory_pins: gpu.pin_rate()?, pcie };
+        let rates = Rates {
+            memory_pins: gpu.pin_rate()?,
+            pcie,
+            nvlinks: monitor.as_ref().map(telemetry::Monitor::nvlinks).unwrap_or_default(),
+        };
         state.gpu = Some(Monitored { gpu, monitor });
         Ok(rates)
     }

@@ -68,5 +68,5 @@ fn copy((sender, source): (&Gpu, &Buffer), (receiver, target): (&Gpu, &Buffer)) 
     })?;
     receiver.verify(target, pattern)?;
     let (stat, faults) = (gigabytes_per_second(BYTES, seconds)?, receiver.take_faults()?);
-    Ok(Timing { metric: Metric::PeerCopy, bytes: BYTES, stat, faults })
+    Ok(Timing { metric: Metric::PeerCopy, bytes: BYTES, stat, faults, typical: None })
 }

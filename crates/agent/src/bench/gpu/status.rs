@@ -11,7 +11,6 @@ use fabprov_model::bench::gpu::{
 use nvml_wrapper::enum_wrappers::device::{
     EccCounter, MemoryError, P2pCapabilitiesIndex, P2pStatus,
 };
-use nvml_wrapper::enum_wrappers::nv_link::ErrorCounter;
 use nvml_wrapper::error::{NvmlError, nvml_sym, nvml_try};
 use nvml_wrapper::{Device, Nvml};
 
@@ -19,7 +18,6 @@ use super::telemetry::nvml;
 use crate::bench::explain::Explained;
 use crate::bench::{Run, State};
 
-const NVLINK_SLOTS: u32 = 18;
 /// One sample is not enough: the hardware slowdown blips as clocks change.
 const THROTTLE_SAMPLES: u32 = 3;
 
@@ -78,7 +76,8 @@ fn read(nvml: &Nvml, pci: &String, all: &[String]) -> Result<GpuStatus, Absent> 
         status.is_ok_and(|status| status != P2pStatus::Ok)
     };
     let peers = all.iter().enumerate().filter(|(_, peer)| *peer != pci && cannot_reach(peer));
-    let (active_nvlinks, nvlink_errors) = nvlinks(&device, &mut reader);
+    let (nvlinks, nvlink_errors) =
+        reader.take("NVLink state", super::nvlinks::read(&device)).unwrap_or_default();
     let ecc = device.total_ecc_errors(MemoryError::Uncorrected, EccCounter::Volatile);
     let power = device.enforced_power_limit().and_then(|enforced| {
         Ok((enforced / 1000, device.power_management_limit_default()? / 1000))
@@ -95,7 +94,7 @@ fn read(nvml: &Nvml, pci: &String, all: &[String]) -> Result<GpuStatus, Absent> 
         pcie_width: reader.take("PCIe width", device.current_pcie_link_width()),
         best_pcie_generation: reader.take("PCIe generation", device.max_pcie_link_gen()),
         pcie_replays: reader.take("PCIe replays", device.pcie_replay_counter()),
-        active_nvlinks,
+        nvlinks,
         nvlink_errors,
         unreachable_peers: peers.map(|(position, _)| position).collect(),
         fabric: reader.take("fabric state", fabric(&device)).flatten(),
@@ -109,28 +108,6 @@ fn read(nvml: &Nvml, pci: &String, all: &[String]) -> Result<GpuStatus, Absent> 
         unread: reader.unread,
     };
     reader.lost.map_or(Ok(status), |why| Err(Absent::Lost(why)))
-}
-
-/// How many are active, and the sum of their error counters.
-fn nvlinks(device: &Device, reader: &mut Reader) -> (u32, u64) {
-    use ErrorCounter::*;
-    let (mut active, mut errors) = (0, 0u64);
-    for link in (0..NVLINK_SLOTS).map(|slot| device.link_wrapper_for(slot)) {
-        let state = match link.is_active() {
-            // The slots beyond the model's last link.
-            Err(NvmlError::InvalidArg) => break,
-            state => reader.take("NVLink state", state),
-        };
-        if state == Some(true) {
-            active += 1;
-            // Each generation of NVLink has only some of these.
-            let counts =
-                [DlReplay, DlRecovery, DlCrcFlit, DlCrcData].map(|c| link.error_counter(c));
-            errors = counts.into_iter().flatten().fold(errors, u64::saturating_add);
-        }
-    }
-    reader.unread.dedup();
-    (active, errors)
 }
 
 fn remapped_rows(device: &Device) -> Result<RemappedRows, NvmlError> {

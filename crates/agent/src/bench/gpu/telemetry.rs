@@ -4,7 +4,7 @@ use std::sync::mpsc::{self, RecvTimeoutError};
 use std::thread;
 use std::time::Duration;
 
-use fabprov_model::bench::gpu::{Telemetry, Throttle};
+use fabprov_model::bench::gpu::{Nvlinks, Telemetry, Throttle};
 use fabprov_model::bench::{Failure, FailureKind, Outcome};
 use nvml_wrapper::bitmasks::device::ThrottleReasons;
 use nvml_wrapper::enum_wrappers::device::{Clock, EccCounter, MemoryError, TemperatureSensor};
@@ -79,6 +79,11 @@ impl Monitor {
         let per_lane = [0.25, 0.5, 0.985, 1.969, 3.938, 7.563];
         let generation = device.max_pcie_link_gen().ok()?.checked_sub(1)?;
         Some(per_lane.get(generation as usize)? * f64::from(device.max_pcie_link_width().ok()?))
+    }
+
+    pub fn nvlinks(&self) -> Nvlinks {
+        let device = self.nvml.device_by_pci_bus_id(self.pci.as_str());
+        device.and_then(|device| super::nvlinks::read(&device)).unwrap_or_default().0
     }
 
     pub fn sample_during<T>(&mut self, load: impl FnOnce() -> T) -> T {

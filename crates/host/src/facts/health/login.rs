@@ -7,6 +7,7 @@ use nix::unistd::{AccessFlags, access};
 use serde::{Deserialize, Serialize};
 
 use super::{Locations, Reading, Software, under};
+use crate::facts::nccl::{self, DEFAULT_TOPOLOGY};
 use crate::facts::sysfs;
 use crate::system::read_value;
 
@@ -21,8 +22,6 @@ const VARIABLES: [&str; 8] = [
     "NVSHMEM_HCA_LIST",
     "NVSHMEM_HCA_PE_MAPPING",
 ];
-/// NCCL reads this one if `NCCL_TOPO_FILE` is unset.
-const DEFAULT_TOPOLOGY: &str = "/var/run/nvidia-topologyd/virtualTopology.xml";
 const CAP_IPC_LOCK: u64 = 1 << 14;
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -89,14 +88,9 @@ fn limit(root: &Path, name: &str) -> Reading<Option<u64>> {
 }
 
 fn variables(root: &Path, home: &Path, env: &BTreeMap<String, String>) -> BTreeMap<String, String> {
-    let own = env.get("NCCL_CONF_FILE").map_or(home.join(".nccl.conf"), PathBuf::from);
-    let files = [under(root, own), root.join("etc/nccl.conf")].map(read_value);
-    let configured = |name: &str| {
-        let mut lines = files.iter().flatten().flat_map(|text| text.lines());
-        lines.find_map(|line| Some(line.strip_prefix(name)?.strip_prefix('=')?.to_owned()))
-    };
+    let configured = nccl::read(root, home, env);
     let value = |name: &str| {
-        let value = env.get(name).cloned().or_else(|| configured(name))?;
+        let value = env.get(name).cloned().or_else(|| configured.get(name).cloned())?;
         (!value.is_empty()).then(|| (name.to_owned(), value))
     };
     VARIABLES.into_iter().filter_map(value).collect()

@@ -64,7 +64,7 @@ impl Machine {
             let devices = gpus.iter().map(|gpu| gpu.pci.as_str());
             let devices = devices.chain(ports.iter().filter_map(|port| port.pci.as_deref()));
             let (stack, exists) = (Stack::read(root), |path: &str| root.join(path).exists());
-            let nvswitches = pci::count_nvswitches(root);
+            let nvswitches = gpus::count_nvswitches(root);
             Self {
                 is_virtual: is_virtual(root),
                 is_container: is_container(root),

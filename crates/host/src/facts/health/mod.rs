@@ -75,8 +75,7 @@ pub fn read(query: &Query) -> Readings {
     match query {
         Query::Machine(watch) => Readings::Machine(Machine::read(root, *watch).into()),
         Query::Login(locations) => {
-            let text = |word: std::ffi::OsString| word.to_string_lossy().into_owned();
-            let env = std::env::vars_os().map(|(name, value)| (text(name), text(value))).collect();
+            let env = crate::system::environment();
             Readings::Login(Login::read(root, &crate::system::home(), &env, locations).into())
         }
         Query::Startup(within) => Readings::Startup(Startup::read(root, *within).into()),

@@ -136,15 +136,6 @@ impl Settings {
     }
 }
 
-/// NVIDIA's devices of the class "other bridge".
-pub fn count_nvswitches(root: &Path) -> usize {
-    let is_nvswitch = |device: &&std::path::PathBuf| {
-        sysfs::hex(device.join("vendor")) == Some(0x10de)
-            && sysfs::hex(device.join("class")) == Some(0x06_8000)
-    };
-    files::list(root.join(DEVICES)).iter().filter(is_nvswitch).count()
-}
-
 /// InfiniBand controllers, except those that this host has given to a guest.
 pub fn infiniband_controllers(root: &Path) -> Vec<String> {
     let is_ours = |device: &std::path::PathBuf| {

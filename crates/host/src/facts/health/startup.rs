@@ -42,7 +42,7 @@ fn pending(root: &Path) -> Vec<String> {
         pending.push("the NVIDIA driver".into());
     }
     if stack.fabric_manager.is_some()
-        && pci::count_nvswitches(root) > 0
+        && crate::facts::gpus::count_nvswitches(root) > 0
         && !machine::fabric_manager_runs(root)
     {
         pending.push("Fabric Manager".into());

@@ -3,11 +3,13 @@
 
 use std::collections::BTreeMap;
 
+use fabprov_model::metric::Metric;
+
 use super::{ADAPTER, NODE_GPUS, judge_evenness, judge_speed};
+use crate::logs::report::Report;
+use crate::logs::standard::{LowLatencyPath, Standard};
 use crate::logs::text::{field, number, pattern};
-use crate::logs::{LowLatencyPath, Span, Standard};
-use crate::metric::Metric;
-use crate::{Code, Conditions, Detail, Measurement, Validation, figure};
+use crate::results::{Code, Conditions, Detail, Measurement, Span, figure};
 
 /// A rank moves 22 MB with the default arguments. Much less measures latency, not bandwidth.
 const DEFAULT_MEGABYTES: f64 = 20.0;
@@ -96,7 +98,7 @@ impl Test {
         (done < ranks).then(|| format!("{done} of {ranks} ranks printed all three of their lines"))
     }
 
-    pub fn judge(&self, standard: &Standard, ibgda_failed: bool, found: &mut Validation) {
+    pub fn judge(&self, standard: &Standard, ibgda_failed: bool, found: &mut Report) {
         if !self.seen() {
             return;
         }
@@ -120,7 +122,7 @@ impl Test {
         // What stays on a rank's own GPU, or on a node of several, crosses no adapter.
         let local = if ranks > NODE_GPUS { NODE_GPUS } else { 1 };
         let gain = ranks.max(NODE_GPUS) as f64 / (ranks.max(NODE_GPUS) - local) as f64;
-        let adapter = standard.profile.and_then(|it| it.port_gbps).map(|gbps| gbps / 8.0);
+        let adapter = standard.profile.and_then(|it| it.gbps_per_gpu()).map(|gbps| gbps / 8.0);
         let too_fast = standard.path == Some(LowLatencyPath::Ibgda)
             && !ibgda_failed
             && ranks == NODE_GPUS
@@ -176,7 +178,7 @@ impl Test {
 }
 
 /// A figure under both paths' floors fails, and one over both passes.
-fn judge_either_path(measurement: Measurement, standard: &Standard, found: &mut Validation) {
+fn judge_either_path(measurement: Measurement, standard: &Standard, found: &mut Report) {
     let value = measurement.stat.median;
     let floor = |metric| standard.floors.get(metric, standard.profile);
     let reading = format!("low-latency: {value:.2} GB/s");

@@ -5,8 +5,9 @@ mod throughput;
 pub mod v2;
 
 use super::text::{pattern, records};
-use super::{Kind, Span, Standard};
-use crate::{Code, Measurement, Validation, figure};
+use crate::logs::report::Report;
+use crate::logs::standard::{Kind, Standard};
+use crate::results::{Code, Measurement, Span, figure};
 
 /// What a 400 Gb/s adapter carries, in GB/s.
 const ADAPTER: f64 = 50.0;
@@ -61,7 +62,7 @@ impl Log {
         [self.throughput.summary(), self.low_latency.summary(), self.v2.summary()].concat()
     }
 
-    pub fn judge(&self, standard: &Standard, ibgda_failed: bool, found: &mut Validation) {
+    pub fn judge(&self, standard: &Standard, ibgda_failed: bool, found: &mut Report) {
         self.throughput.judge(standard, found);
         self.low_latency.judge(standard, ibgda_failed, found);
         self.v2.judge(standard, found);
@@ -74,7 +75,7 @@ fn judge_speed(
     measurement: Measurement,
     (unusual, explained): (Option<&str>, bool),
     standard: &Standard,
-    found: &mut Validation,
+    found: &mut Report,
 ) {
     let (metric, value) = (measurement.metric, measurement.stat.median);
     let profile = standard.profile.filter(|_| unusual.is_none());
@@ -107,7 +108,7 @@ fn judge_speed(
     found.measurements.push(measurement);
 }
 
-fn judge_evenness(label: &str, span: Span, standard: &Standard, found: &mut Validation) {
+fn judge_evenness(label: &str, span: Span, standard: &Standard, found: &mut Report) {
     if span.lowest < EVEN * span.highest {
         let share = 100.0 * span.lowest / span.highest;
         let evidence = format!("{label}: {span} GB/s; the slowest is {share:.0}% of the fastest");

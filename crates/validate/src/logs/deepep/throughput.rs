@@ -1,10 +1,12 @@
 //! V1's intranode and internode tests: checks, then three sweeps that each end in a Best line.
 
+use fabprov_model::metric::Metric;
+
 use super::{ADAPTER, NODE_GPUS, judge_evenness, judge_speed};
+use crate::logs::report::Report;
+use crate::logs::standard::{Kind, Standard};
 use crate::logs::text::{field, number, pattern};
-use crate::logs::{Kind, Span, Standard};
-use crate::metric::Metric;
-use crate::{Code, Conditions, Detail, Measurement, Validation, figure};
+use crate::results::{Code, Conditions, Detail, Measurement, Span, figure};
 
 const PHASES: [&str; 3] = ["dispatch (FP8)", "dispatch (BF16)", "combine"];
 const INTRANODE: [Metric; 3] =
@@ -135,7 +137,7 @@ impl Tests {
         lines
     }
 
-    pub fn judge(&self, standard: &Standard, found: &mut Validation) {
+    pub fn judge(&self, standard: &Standard, found: &mut Report) {
         if self.has_unclaimed_checks() {
             let Checks { begun, passed, .. } = self.unclaimed;
             let evidence = format!("{passed} of {begun} checks passed, and no Best line follows");
@@ -153,7 +155,7 @@ impl Test {
         (0..PHASES.len()).filter(|&phase| self.best[phase].count > 0)
     }
 
-    fn judge_extent(&self, kind: Kind, standard: &Standard, found: &mut Validation) {
+    fn judge_extent(&self, kind: Kind, standard: &Standard, found: &mut Report) {
         let Checks { begun, passed, fp8 } = self.checks;
         let runs = self.best.iter().map(|best| best.count).fold(self.configs.max(1), usize::max);
         // A build for A100 has no FP8.
@@ -186,7 +188,7 @@ impl Test {
         }
     }
 
-    fn judge_speeds(&self, kind: Kind, standard: &Standard, found: &mut Validation) {
+    fn judge_speeds(&self, kind: Kind, standard: &Standard, found: &mut Report) {
         let metrics = if kind == Kind::Internode { INTERNODE } else { INTRANODE };
         let two_nodes = (self.phases_shown())
             .all(|phase| self.best_nvlink[phase].lowest > TWO_NODE_RATIO * self.best[phase].lowest);

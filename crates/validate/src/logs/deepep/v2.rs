@@ -4,12 +4,13 @@
 use std::collections::BTreeMap;
 
 use fabprov_fleet::profiles::Floor;
+use fabprov_model::metric::Metric;
 
 use super::{judge_evenness, judge_speed};
+use crate::logs::report::Report;
+use crate::logs::standard::Standard;
 use crate::logs::text::{field, number, pattern};
-use crate::logs::{Span, Standard};
-use crate::metric::Metric;
-use crate::{Code, Conditions, Detail, Measurement, Validation};
+use crate::results::{Code, Conditions, Detail, Measurement, Span};
 
 const OPERATIONS: [&str; 5] =
     ["dispatch", "expanded dispatch", "cached dispatch", "combine", "reduced combine"];
@@ -141,7 +142,7 @@ impl Test {
         })
     }
 
-    pub fn judge(&self, standard: &Standard, found: &mut Validation) {
+    pub fn judge(&self, standard: &Standard, found: &mut Report) {
         if !self.seen() {
             return;
         }

@@ -1,13 +1,14 @@
 //! Judges a run by its largest sizes. The footer's average depends on the range of sizes.
 
 use fabprov_fleet::profiles::{Floor, Profile};
+use fabprov_model::metric::Metric;
 use fabprov_model::stat::Stat;
 
 use super::Ended;
 use super::row::Row;
-use crate::logs::Standard;
-use crate::metric::Metric;
-use crate::{Code, Conditions, Detail, Finding, Measurement, Validation, figure, size};
+use crate::logs::report::Report;
+use crate::logs::standard::Standard;
+use crate::results::{Code, Conditions, Detail, Finding, Measurement, figure, size};
 
 const GIB: usize = 1 << 30;
 /// From 1 GiB on, a healthy run is never under this share of the floor for its best sizes.
@@ -73,7 +74,7 @@ impl Ended {
         lines
     }
 
-    pub fn judge(&self, standard: &Standard, sockets: bool, found: &mut Validation) {
+    pub fn judge(&self, standard: &Standard, sockets: bool, found: &mut Report) {
         let (run, name) = (&self.run, self.name());
         let finding = |code, evidence: &str| standard.finding(code, format!("{name}: {evidence}"));
         found.findings.extend(run.wrong.0.iter().map(|note| finding(Code::WRONG_DATA, note)));
@@ -121,7 +122,7 @@ impl Ended {
         metric: Metric,
         floor: Option<Floor>,
         standard: &Standard,
-        found: &mut Validation,
+        found: &mut Report,
     ) {
         let operation = self.run.collective().filter(|_| !self.is_all_reduce()).map(str::to_owned);
         let measurement = |metric, bytes, median| {

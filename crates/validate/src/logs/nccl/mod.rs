@@ -9,9 +9,10 @@ mod transport;
 use row::{Layout, Partial};
 use run::{Run, Shape};
 
-use super::Standard;
 use super::text::{field, number, pattern, quote, records};
-use crate::{Code, Validation, size};
+use crate::logs::report::Report;
+use crate::logs::standard::Standard;
+use crate::results::{Code, size};
 
 const RUNS_KEPT: usize = 256;
 
@@ -203,7 +204,7 @@ impl Log {
         self.runs().iter().flat_map(Ended::summary).collect()
     }
 
-    pub fn judge(&self, standard: &Standard, found: &mut Validation) {
+    pub fn judge(&self, standard: &Standard, found: &mut Report) {
         let runs = self.runs();
         let across_nodes = match runs.iter().filter_map(|ended| ended.shape.nodes).max() {
             Some(nodes) => nodes > 1,

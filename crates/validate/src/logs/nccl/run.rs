@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use super::row::Row;
 use crate::logs::text::quote;
-use crate::size;
+use crate::results::size;
 
 /// Only the largest sizes are judged.
 const SIZES_KEPT: usize = 64;

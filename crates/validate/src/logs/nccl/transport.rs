@@ -1,8 +1,9 @@
 //! Whether NCCL's debug text shows TCP in place of RDMA.
 
+use crate::logs::NCCL_TESTS_METRICS;
+use crate::logs::standard::Standard;
 use crate::logs::text::{pattern, quote};
-use crate::logs::{NCCL_TESTS_METRICS, Standard};
-use crate::{Code, Finding, Severity};
+use crate::results::{Code, Finding, Severity};
 
 /// `NET/Socket : Using` is no sign: old versions print it and then use InfiniBand.
 #[derive(Default)]

@@ -1,0 +1,40 @@
+//! The codes of findings, but for those that one health check raises: they are in its file.
+
+use super::code::Code;
+
+/// One table of docs/findings.md.
+pub struct Topic {
+    pub title: &'static str,
+    pub codes: &'static [Code],
+}
+
+macro_rules! topics {
+    ($($module:ident $title:literal,)*) => {
+        $(mod $module;)*
+        pub const TOPICS: &[Topic] = &[$(Topic { title: $title, codes: $module::CODES },)*];
+    };
+}
+
+topics! {
+    common "Any suite",
+    gpu "gpu",
+    rdma "rdma",
+    schedulers "nccl-tests, Slurm and Kubernetes",
+    nccl "nccl",
+    deepep "deepep",
+    logs "Logs of nccl-tests and DeepEP",
+    baseline "Baselines and waivers",
+}
+
+pub fn shared() -> impl Iterator<Item = Code> {
+    TOPICS.iter().flat_map(|topic| topic.codes).copied()
+}
+
+/// Causes come before their symptoms: a lost host, then what `health` finds, then the rest as listed.
+pub(super) fn rank(code: Code) -> usize {
+    match shared().position(|listed| listed == code) {
+        Some(position) if position < common::CODES.len() => position,
+        Some(position) => position + 1,
+        None => common::CODES.len(),
+    }
+}

@@ -1,0 +1,27 @@
+//! What a validation is made of: the ledger of checks, findings and measurements. No I/O.
+
+#[macro_use]
+mod code;
+pub mod codes;
+mod coverage;
+mod finding;
+mod ledger;
+mod measurement;
+mod sheet;
+mod span;
+mod subject;
+mod suite;
+mod validation;
+mod waiver;
+
+pub use code::{Code, Definition, Severity};
+pub use coverage::{CheckResult, Coverage, Verdict};
+pub use finding::Finding;
+pub use ledger::Ledger;
+pub use measurement::{Conditions, Detail, Measurement, figure, size};
+pub use sheet::{Assessment, Gap, Judged, Sheet};
+pub use span::Span;
+pub use subject::Subject;
+pub use suite::Suite;
+pub use validation::{Log, Sensors, Validation};
+pub use waiver::Waiver;

@@ -1,0 +1,96 @@
+//! Runs the suites, and judges their readings.
+
+use fabprov_fleet::events::{EventKind, Events};
+use fabprov_fleet::interrupt;
+use fabprov_fleet::target::Target;
+use fabprov_protocol::request::Ping;
+use futures_util::future::join_all;
+
+use crate::ready;
+use crate::registry::{HostFacts, Readings, Settings};
+use crate::results::{Code, Finding, Ledger, Subject, Suite, Waiver};
+use crate::stages::judge_floors;
+use crate::suite::{Context, Scene, Testing};
+use crate::topology::{self, Machine, Node};
+
+/// Runs the suites one after another, each on all hosts at once. `force` tests busy hosts too.
+pub async fn measure(
+    targets: &[Target],
+    suites: &[Suite],
+    settings: &Settings,
+    force: bool,
+    events: &Events,
+) -> Readings {
+    let mut targets = targets.to_vec();
+    let waits = targets.iter_mut().map(|target| ready::wait(target, settings, events));
+    interrupt::unless_requested(join_all(waits)).await;
+    let host =
+        |target: &Target| HostFacts { name: target.name.clone(), facts: target.facts.clone() };
+    let mut readings =
+        Readings { hosts: targets.iter().map(host).collect(), ..Readings::default() };
+    let nodes = describe(&readings.hosts, settings);
+
+    for &suite in Suite::ALL.iter().filter(|suite| suites.contains(suite)) {
+        let looks = targets.iter().map(|target| obstacle(target, force || !suite.is_load()));
+        let obstacles = interrupt::unless_requested(join_all(looks)).await;
+        let obstacles = obstacles.unwrap_or_else(|| vec![None; targets.len()]);
+        let free = nodes.iter().zip(&targets).zip(&obstacles).filter(|(_, it)| it.is_none());
+        let (nodes, targets) = free.map(|(host, _)| host).unzip();
+        let scene = Scene { nodes, profiles: &settings.profiles, deepep: settings.deepep() };
+        let context = Context { scene: &scene, targets, force, suite, events };
+        let left_out = obstacles.into_iter().flatten().collect();
+        settings.suites.measure(&context, left_out, &mut readings.suites).await;
+        for target in context.targets {
+            events.emit(&target.name, suite.name(), EventKind::Ended(None));
+        }
+    }
+    readings
+}
+
+/// Pure, so stored readings give the same ledger again.
+pub fn judge(readings: &Readings, settings: &Settings) -> Ledger {
+    let mut ledger = Ledger::default();
+    let accepted = settings.suites.health.accept.iter();
+    let accepted = accepted.map(|&code| Waiver { code, hosts: None, reason: None, expired: None });
+    ledger.waivers = settings.waivers.iter().cloned().chain(accepted).collect();
+
+    let nodes = describe(&readings.hosts, settings);
+    let everyone = Scene {
+        nodes: nodes.iter().collect(),
+        profiles: &settings.profiles,
+        deepep: settings.deepep(),
+    };
+    settings.suites.judge(&everyone, &readings.suites, &mut ledger);
+    if let Some(scheduled) = &readings.scheduled {
+        let (suite, sheet) = (&settings.suites.nccl_tests, ledger.sheet(Suite::NcclTests.name()));
+        suite.judge(&everyone, scheduled, sheet);
+        suite.floors().into_iter().for_each(|floors| judge_floors(floors, sheet));
+    } else if nodes.is_empty() {
+        let finding = Finding::new(Code::NOTHING_TO_TEST, Subject::Fleet, "no host is left");
+        ledger.sheet("fleet").add(finding);
+    }
+    ledger
+}
+
+fn describe<'a>(hosts: &'a [HostFacts], settings: &'a Settings) -> Vec<Node<'a>> {
+    let machine = |HostFacts { name, facts }: &'a HostFacts| Machine {
+        name,
+        facts,
+        profile: settings.profiles.of(facts),
+    };
+    topology::describe(&Vec::from_iter(hosts.iter().map(machine)), settings.fabric())
+}
+
+async fn obstacle(target: &Target, may_be_busy: bool) -> Option<Finding> {
+    let users = if may_be_busy {
+        target.handle.call(Ping).await.map(|_| Vec::new())
+    } else {
+        target.handle.users(&target.daemons).await
+    };
+    let (code, evidence) = match users {
+        Ok(users) if users.is_empty() => return None,
+        Ok(users) => (Code::BUSY, users.join("; ")),
+        Err(error) => (Code::HOST_LOST, error.to_string()),
+    };
+    Some(Finding::new(code, Subject::host(&target.name), evidence))
+}

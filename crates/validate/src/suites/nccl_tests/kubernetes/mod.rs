@@ -1,0 +1,169 @@
+//! Kubernetes, through the user's kubectl and the MPI Operator.
+
+mod job;
+mod manifest;
+mod nodes;
+mod objects;
+mod settings;
+
+use fabprov_fleet::events::Events;
+use fabprov_fleet::transport::Handle;
+use fabprov_model::error::{Context, Error, Result};
+use manifest::Blueprint;
+use objects::{List, Node};
+use serde::de::DeserializeOwned;
+pub use settings::Settings;
+
+use super::campaign;
+use super::job::Expected;
+use super::nodes::{Nodes, choose};
+use super::readings::Readings;
+use super::settings::Setup;
+use super::shell::{Shell, scheduler_error};
+use super::test::expected_gpus;
+use crate::results::{Code, Finding, Severity, Subject};
+
+const MPI_JOB_API: &str = "kubeflow.org/v2beta1";
+const COMPUTE_DOMAIN_API: &str = "resource.nvidia.com/v1beta1";
+/// For `--render`. A job that is submitted gets a suffix of its own.
+const NAME: &str = "fabprov-nccl";
+
+struct Kubectl<'a> {
+    shell: Shell<'a>,
+    /// Those that choose the cluster and the namespace.
+    options: Vec<String>,
+}
+
+impl<'a> Kubectl<'a> {
+    fn new(own: &Settings, handle: &'a Handle) -> Self {
+        let options = [
+            own.kubeconfig.as_ref().map(|path| format!("--kubeconfig={}", path.display())),
+            own.context.as_deref().map(|context| format!("--context={context}")),
+            own.namespace.as_deref().map(|namespace| format!("--namespace={namespace}")),
+        ];
+        let shell =
+            Shell { handle, folder: None, if_missing: "install kubectl, and put it on the PATH" };
+        Self { shell, options: options.into_iter().flatten().collect() }
+    }
+
+    fn argv<'b>(&'b self, arguments: &[&'b str]) -> Vec<&'b str> {
+        let options = self.options.iter().map(String::as_str);
+        ["kubectl"].into_iter().chain(options).chain(arguments.iter().copied()).collect()
+    }
+
+    async fn run(&self, arguments: &[&str]) -> Result<String> {
+        self.shell.read(&self.argv(arguments)).await
+    }
+
+    async fn get<T: DeserializeOwned>(&self, what: &[&str]) -> Result<T> {
+        let json = self.run(&[&["get", "--output=json"], what].concat()).await?;
+        serde_json::from_str(&json).with_context(|| format!("cannot read kubectl's {}", what[0]))
+    }
+}
+
+pub struct Kubernetes<'a> {
+    settings: Setup<'a>,
+    kubectl: Kubectl<'a>,
+    events: &'a Events,
+    blueprint: Blueprint<'a>,
+    /// The APIs that the cluster serves.
+    apis: String,
+    keep: bool,
+}
+
+pub fn render_unaided(own: &Settings, settings: Setup, nodes: &Nodes) -> String {
+    let gpus = expected_gpus(settings, None, None);
+    Blueprint::new(own, settings.suite, settings.profiles.named.as_ref(), gpus).render(NAME, nodes)
+}
+
+impl<'a> Kubernetes<'a> {
+    /// Checks what the nodes can allocate, and chooses among them.
+    pub async fn survey(
+        own: &'a Settings,
+        settings: Setup<'a>,
+        handle: &'a Handle,
+        events: &'a Events,
+        found: &mut Readings,
+    ) -> Option<(Self, Nodes)> {
+        let kubectl = Kubectl::new(own, handle);
+        let unreachable = |error: Error| {
+            scheduler_error(error.hint("check `context` and `kubeconfig` under [kubernetes]"))
+        };
+        let apis = kubectl
+            .run(&["api-versions"])
+            .await
+            .map_err(|error| found.add(unreachable(error)))
+            .ok()?;
+        let listed = match kubectl.get::<List<Node>>(&["nodes"]).await {
+            Ok(list) => Some(nodes::of_interest(list.items, own, &mut found.survey.without_gpus)),
+            // A user may be allowed to run jobs and not to list nodes.
+            Err(error) if own.nodes.is_some() && settings.profiles.named.is_some() => {
+                let finding = scheduler_error(error.context("the nodes were not checked"));
+                found.add(Finding { severity: Severity::Warning, ..finding });
+                None
+            }
+            Err(error) => {
+                found.add(scheduler_error(
+                    error.hint("with `profile` and `nodes` set, the nodes need not be listed"),
+                ));
+                return None;
+            }
+        };
+        if let Some(mixed) = listed.as_deref().and_then(nodes::mixed_models) {
+            found.add(mixed);
+            return None;
+        }
+        let seen = || listed.iter().flatten();
+        let detected = seen().find_map(|node| node.profile(&settings.profiles.catalog));
+        let gpus = expected_gpus(settings, detected, seen().map(Node::gpus).max());
+        let profile = settings.profiles.named.as_ref().or(detected);
+        let mut blueprint = Blueprint::new(own, settings.suite, profile, gpus);
+        blueprint.architecture = seen().find_map(Node::architecture).or(blueprint.architecture);
+        let kubernetes = Self { settings, kubectl, events, blueprint, apis, keep: false };
+        let nodes = match &listed {
+            Some(listed) => {
+                let candidates =
+                    listed.iter().map(|node| node.candidate(&kubernetes.blueprint)).collect();
+                choose(own.nodes.as_ref(), candidates, &mut found.survey)
+            }
+            None => own.nodes.clone(),
+        };
+        found.survey.problems.extend(kubernetes.missing_apis());
+        Some((kubernetes, nodes?))
+    }
+
+    fn missing_apis(&self) -> Vec<Finding> {
+        let domain = self
+            .blueprint
+            .compute_domain()
+            .then_some((COMPUTE_DOMAIN_API, Code::NO_COMPUTE_DOMAIN));
+        let needed = [(MPI_JOB_API, Code::NO_MPI_OPERATOR)].into_iter().chain(domain);
+        let missing = needed.filter(|(api, _)| !self.apis.lines().any(|served| served == *api));
+        missing
+            .map(|(api, code)| {
+                Finding::new(code, Subject::Fleet, format!("the cluster does not serve {api}"))
+            })
+            .collect()
+    }
+
+    pub fn keeping(self, keep: bool) -> Self {
+        Self { keep, ..self }
+    }
+
+    pub fn render(&self, nodes: &Nodes) -> String {
+        self.blueprint.render(NAME, nodes)
+    }
+
+    pub async fn measure(&self, nodes: &Nodes, found: &mut Readings) {
+        let (settings, gpus) = (self.settings, self.blueprint.test.gpus);
+        if self.missing_apis().is_empty() {
+            campaign::run(
+                self,
+                Expected { setup: settings, profile: self.blueprint.profile, gpus },
+                nodes,
+                found,
+            )
+            .await;
+        }
+    }
+}

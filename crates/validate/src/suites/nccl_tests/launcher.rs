@@ -1,0 +1,48 @@
+//! What starts the test on some nodes: mpirun, Slurm or Kubernetes.
+
+use fabprov_fleet::events::{EventKind, Events};
+use serde::{Deserialize, Serialize};
+
+use super::nodes::Nodes;
+use super::output::Output;
+use crate::results::{Finding, Suite};
+
+pub trait Launcher {
+    /// `label` names the job in progress lines. The job is over when this returns.
+    async fn launch(&self, nodes: &Nodes, label: &str) -> Launched;
+}
+
+#[derive(Default, Serialize, Deserialize)]
+pub struct Launched {
+    /// Those that it ran on.
+    pub nodes: Vec<String>,
+    pub output: Output,
+    /// Why it did not end well, by the launcher's account.
+    pub failure: Option<Finding>,
+    /// About the job itself, such as that it is still there.
+    pub notes: Vec<Finding>,
+}
+
+impl Launched {
+    pub fn failed(failure: Finding) -> Self {
+        Self { failure: Some(failure), ..Self::default() }
+    }
+}
+
+/// One job's line of progress, which goes when this does.
+pub struct Progress<'a> {
+    pub events: &'a Events,
+    pub label: &'a str,
+}
+
+impl Progress<'_> {
+    pub fn show(&self, news: String) {
+        self.events.emit(self.label, Suite::NcclTests.name(), EventKind::Line(news));
+    }
+}
+
+impl Drop for Progress<'_> {
+    fn drop(&mut self) {
+        self.events.emit(self.label, Suite::NcclTests.name(), EventKind::Ended(None));
+    }
+}

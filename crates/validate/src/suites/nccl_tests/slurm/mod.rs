@@ -1,0 +1,150 @@
+//! Slurm, through its commands on a login node.
+
+mod job;
+mod script;
+mod settings;
+mod sinfo;
+
+use fabprov_fleet::events::Events;
+use fabprov_fleet::interrupt;
+use fabprov_fleet::transport::Handle;
+use script::Script;
+pub use settings::Settings;
+
+use super::campaign;
+use super::job::Expected;
+use super::launcher::{Launched, Launcher};
+use super::nodes::{self, Nodes};
+use super::readings::Readings;
+use super::settings::Setup;
+use super::shell::{Shell, scheduler_error};
+use super::test::{Test, expected_gpus};
+use crate::results::{Code, Finding, Log, Subject};
+
+pub struct Slurm<'a> {
+    own: &'a Settings,
+    settings: Setup<'a>,
+    shell: Shell<'a>,
+    events: &'a Events,
+    test: Test,
+}
+
+pub fn render_unaided(own: &Settings, settings: Setup, nodes: &Nodes) -> String {
+    let suite = settings.suite;
+    let test =
+        Test::new(suite, settings.profiles.named.as_ref(), expected_gpus(settings, None, None));
+    Script::new(own, suite, &test, nodes).all_reduce()
+}
+
+impl<'a> Slurm<'a> {
+    /// Checks the nodes' GRES, and chooses among them.
+    pub async fn survey(
+        own: &'a Settings,
+        settings: Setup<'a>,
+        handle: &'a Handle,
+        events: &'a Events,
+        found: &mut Readings,
+    ) -> Option<(Self, Nodes)> {
+        let shell = Shell {
+            handle,
+            folder: Some(handle.facts().home.clone()),
+            if_missing: "set `login` under [slurm] to a host that has Slurm's commands on its PATH",
+        };
+        let listing = shell
+            .read(sinfo::COMMAND)
+            .await
+            .map_err(|error| found.add(scheduler_error(error)))
+            .ok()?;
+        let mut listed = sinfo::parse(&listing, own.partition.as_deref());
+        for line in sinfo::unreadable(&listing) {
+            let evidence = format!("sinfo printed a line that is not of a node: {line}");
+            found.add(
+                Finding::new(Code::SCHEDULER_ERROR, Subject::Fleet, evidence)
+                    .cause("a node that it stands for would go untested")
+                    .fix("run `sinfo --Node` by hand, and unset any SINFO_ variable in the login"),
+            );
+        }
+        listed.retain(|node| Nodes::admit(own.nodes.as_ref(), &node.name));
+
+        // A type such as `h100` is too vague to set floors by, but it picks the cloud's settings.
+        let detected = handle.facts().cloud.as_ref().and_then(|cloud| {
+            let mut words = listed.iter().flat_map(|node| node.gpu_type.split(['_', '-']));
+            words.find_map(|word| {
+                settings.profiles.catalog.get(&format!("{cloud}-{}", word.to_lowercase())).ok()
+            })
+        });
+        let gpus = expected_gpus(settings, detected, listed.iter().map(|node| node.gpus).max());
+        let any_will_do =
+            matches!(own.nodes, Some(Nodes::Any(_))) && listed.iter().any(|node| node.gpus > 0);
+        let candidates = listed.iter().map(|node| node.candidate(gpus, any_will_do)).collect();
+        let nodes = nodes::choose(own.nodes.as_ref(), candidates, &mut found.survey)?;
+        let test = Test::new(settings.suite, settings.profiles.named.as_ref().or(detected), gpus);
+        Some((Self { own, settings, shell, events, test }, nodes))
+    }
+
+    fn script<'b>(&'b self, nodes: &'b Nodes) -> Script<'b> {
+        Script::new(self.own, self.settings.suite, &self.test, nodes)
+    }
+
+    pub fn render(&self, nodes: &Nodes) -> String {
+        self.script(nodes).all_reduce()
+    }
+
+    pub async fn measure(&self, nodes: &Nodes, found: &mut Readings) {
+        // Slurm opens the output file before the job's script runs, and makes no folder for it.
+        if let Err(error) = self.shell.read(&["mkdir", "-p", "--", &self.own.output_dir.0]).await {
+            return found.add(scheduler_error(
+                error.hint("set `output_dir` under [slurm] to a shared folder"),
+            ));
+        }
+        if let Some(script) = self.script(nodes).smoke_test().filter(|_| !interrupt::is_requested())
+        {
+            let smoke = self.run_job(&script, "one GPU").await;
+            let problem = smoke_problem(&smoke);
+            found.survey.problems.extend(smoke.notes);
+            found.logs.push(Log { name: "nccl-tests-smoke-test".into(), text: smoke.output.text });
+            if let Some(problem) = problem {
+                return found.add(problem);
+            }
+        }
+        let (settings, gpus) = (self.settings, self.test.gpus);
+        campaign::run(
+            self,
+            Expected { setup: settings, profile: settings.profiles.named.as_ref(), gpus },
+            nodes,
+            found,
+        )
+        .await;
+    }
+}
+
+impl Launcher for Slurm<'_> {
+    async fn launch(&self, nodes: &Nodes, label: &str) -> Launched {
+        self.run_job(&self.render(nodes), label).await
+    }
+}
+
+fn smoke_problem(Launched { nodes, output, failure, .. }: &Launched) -> Option<Finding> {
+    let subject = nodes.first().map_or(Subject::Fleet, |name| Subject::host(name));
+    let line = |text| output.text.lines().find(|line| line.contains(text));
+    let ran =
+        failure.as_ref().is_none_or(|it| it.code == Code::TEST_CRASHED && !output.text.is_empty());
+    let finding = if let Some(line) = line("unrecognized option '--container-image") {
+        Finding::new(Code::SLURM_NO_PYXIS, subject, line)
+    } else if let Some(line) = line("failed to import docker image") {
+        Finding::new(Code::IMAGE_NOT_PULLED, subject, line)
+    } else if !ran {
+        failure.clone()?
+    } else if failure.is_some() || line("GPU 0:").is_none() {
+        Finding::new(
+            Code::NODE_SHORT_OF_GPUS,
+            subject,
+            "`nvidia-smi -L` lists no GPU in the container",
+        )
+        .cause("the container did not start, or was given no GPU")
+        .fix("check the NVIDIA container toolkit, and enroot's hook for it, on the node")
+    } else {
+        return None;
+    };
+    Some(Finding { output: finding.output.clone().or_else(|| output.ending()), ..finding })
+}

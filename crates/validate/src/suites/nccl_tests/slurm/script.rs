@@ -1,0 +1,65 @@
+//! The batch scripts.
+
+use serde::Serialize;
+
+use super::settings::{SbatchOption, Settings};
+use crate::suites::nccl_tests::nodes::Nodes;
+use crate::suites::nccl_tests::render::render;
+use crate::suites::nccl_tests::settings as suite;
+use crate::suites::nccl_tests::test::Test;
+
+const IMAGE: &str = "public.ecr.aws/hpc-cloud/nccl-tests:latest";
+/// Shows that a shared file system has delivered the whole log.
+pub const LAST_LINE: &str = "# fabprov: the job has ended";
+
+#[derive(Serialize)]
+pub struct Script<'a> {
+    test: &'a Test,
+    nodes: usize,
+    names: &'a [String],
+    partition: Option<&'a str>,
+    account: Option<&'a str>,
+    options: &'a [SbatchOption],
+    output: String,
+    minutes: u64,
+    mpi: &'a str,
+    /// Without one, the program runs on the nodes themselves.
+    image: Option<&'a str>,
+    mounts: Vec<String>,
+    last_line: &'a str,
+}
+
+impl<'a> Script<'a> {
+    pub fn new(
+        own: &'a Settings,
+        suite: &suite::Settings,
+        test: &'a Test,
+        nodes: &'a Nodes,
+    ) -> Self {
+        let topology = test.topology_folder.iter().map(|folder| format!("{folder}:{folder}"));
+        Self {
+            test,
+            nodes: nodes.count(),
+            names: nodes.names(),
+            partition: own.partition.as_deref(),
+            account: own.account.as_deref(),
+            options: &own.options,
+            output: own.output_dir.log_of("%j"),
+            // Slurm's limit is for when fabprov is no longer there to keep its own.
+            minutes: suite.deadline.0.as_secs().div_ceil(60) + 1,
+            mpi: own.mpi.as_deref().unwrap_or("pmix"),
+            image: own.image.as_deref().or(suite.program.is_none().then_some(IMAGE)),
+            mounts: topology.chain(own.mounts.iter().map(|mount| mount.to_string())).collect(),
+            last_line: LAST_LINE,
+        }
+    }
+
+    pub fn all_reduce(&self) -> String {
+        render("slurm-all-reduce.sh.j2", self)
+    }
+
+    /// Only a container needs one.
+    pub fn smoke_test(&self) -> Option<String> {
+        self.image.map(|_| render("slurm-smoke-test.sh.j2", self))
+    }
+}

@@ -1,0 +1,75 @@
+//! The inventory's `[slurm]`.
+
+use serde::{Deserialize, Serialize};
+
+use crate::suites::nccl_tests::nodes::Nodes;
+use crate::suites::nccl_tests::settings::Text;
+
+#[derive(Debug, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Settings {
+    /// A host of the inventory, or an address.
+    pub login: Option<Text>,
+    pub(in crate::suites::nccl_tests) nodes: Option<Nodes>,
+    pub(super) partition: Option<Text>,
+    pub(super) account: Option<Text>,
+    pub(super) image: Option<Text>,
+    #[serde(default)]
+    pub(super) mounts: Vec<Text>,
+    pub(super) mpi: Option<Text>,
+    #[serde(default)]
+    pub(super) output_dir: Folder,
+    #[serde(default)]
+    pub(super) options: Vec<SbatchOption>,
+}
+
+/// On the cluster, from the home folder.
+#[derive(Debug, Deserialize)]
+#[serde(try_from = "Text")]
+pub struct Folder(pub String);
+
+impl Default for Folder {
+    fn default() -> Self {
+        Self("fabprov-nccl".into())
+    }
+}
+
+impl TryFrom<Text> for Folder {
+    type Error = &'static str;
+
+    fn try_from(path: Text) -> Result<Self, Self::Error> {
+        if path.contains(['\\', '%']) {
+            return Err("expected a folder without `\\` or `%`, which Slurm would interpret");
+        }
+        let from_home =
+            path.strip_prefix('~').filter(|rest| rest.is_empty() || rest.starts_with('/'));
+        Ok(Self(from_home.map_or_else(|| path.to_string(), |rest| format!(".{rest}"))))
+    }
+}
+
+impl Folder {
+    pub fn log_of(&self, job: &str) -> String {
+        format!("{}/nccl-{job}.out", self.0)
+    }
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+#[serde(try_from = "String")]
+pub struct SbatchOption(String);
+
+impl TryFrom<String> for SbatchOption {
+    type Error = String;
+
+    fn try_from(text: String) -> Result<Self, String> {
+        let name = text.split('=').next().unwrap_or_default();
+        if !name.starts_with("--") || name.contains(' ') || text.contains(char::is_control) {
+            Err(format!("expected an option such as \"--qos=high\", not {text:?}"))
+        } else if ["--output", "--error", "--chdir", "--array", "--wait", "--clusters"]
+            .contains(&name)
+        {
+            Err(format!("with {name}, fabprov could not follow the job"))
+        } else {
+            Ok(Self(text))
+        }
+    }
+}

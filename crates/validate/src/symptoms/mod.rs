@@ -1,0 +1,6 @@
+//! Judgements that more than one suite makes.
+
+pub mod counters;
+pub mod deepep;
+pub mod sensors;
+pub mod version;
