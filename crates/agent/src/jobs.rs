@@ -6,7 +6,7 @@ use std::os::unix::process::ExitStatusExt;
 use std::process::Command;
 use std::time::{Duration, Instant};
 
-use fabprov_host::system::process::{Child, Family, Progress, Stream};
+use fabprov_host::system::process::{Child, Family, Leftovers, Progress, Stream, Watcher};
 use fabprov_protocol::{Ending, Job, JobEnd};
 use parking_lot::Mutex;
 use tokio_util::sync::CancellationToken;
@@ -60,25 +60,39 @@ impl Jobs {
         if let Some(folder) = &job.cwd {
             command.current_dir(folder);
         }
-        let mut child = Child::start(&mut command, &job.input, &Family::default())?;
-        let (began, stop) = (Instant::now(), self.token(job.id));
-        let mut take = |stream, bytes: &[u8]| output.add(stream, bytes);
-        let ending = loop {
-            if !has_room() || child.read(&mut take).is_err() {
-                std::thread::sleep(Duration::from_millis(5));
-            }
-            if let Ok(Some(status)) = child.exit_status() {
-                child.end_leftovers();
-                let signalled = Ending::Signalled(status.signal().unwrap_or(0));
-                break status.code().map_or(signalled, Ending::Exited);
-            }
-            if stop.is_cancelled() || began.elapsed() > job.deadline {
-                child.end_family();
-                break if stop.is_cancelled() { Ending::Stopped } else { Ending::TimedOut };
-            }
-        };
-        let _ = child.read_rest(&mut take);
-        Ok(ending)
+        let child = Child::start(&mut command, &job.input, &Family::default())?;
+        let stop = self.token(job.id);
+        let mut watcher =
+            JobWatcher { output, has_room, stop, began: Instant::now(), deadline: job.deadline };
+        Ok(match child.run(&mut watcher, Leftovers::End)? {
+            Some(status) => status
+                .code()
+                .map_or(Ending::Signalled(status.signal().unwrap_or(0)), Ending::Exited),
+            None if watcher.stop.is_cancelled() => Ending::Stopped,
+            None => Ending::TimedOut,
+        })
+    }
+}
+
+struct JobWatcher<'a, F> {
+    output: &'a mut Output,
+    has_room: F,
+    stop: CancellationToken,
+    began: Instant,
+    deadline: Duration,
+}
+
+impl<F: Fn() -> bool> Watcher for JobWatcher<'_, F> {
+    fn take(&mut self, stream: Stream, bytes: &[u8]) {
+        self.output.add(stream, bytes);
+    }
+
+    fn should_end(&mut self) -> bool {
+        self.stop.is_cancelled() || self.began.elapsed() > self.deadline
+    }
+
+    fn has_room(&self) -> bool {
+        (self.has_room)()
     }
 }
 

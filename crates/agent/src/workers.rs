@@ -3,24 +3,26 @@
 use std::collections::HashMap;
 use std::os::unix::fs::symlink;
 use std::path::PathBuf;
-use std::process::Stdio;
+use std::process::{Command, ExitStatus};
 use std::sync::{Arc, Mutex, PoisonError};
 use std::time::Duration;
 use std::{env, fs};
 
+use fabprov_host::system::process::{Child, Family, Leftovers, Stream, Watcher};
 use fabprov_model::bench::{AnyAnswer, AnyCommand, Failure, FailureKind, Launch, Outcome};
 use fabprov_model::error::{Context, Result};
 use fabprov_protocol::request::RunBench;
 use tempfile::TempDir;
-use tokio::io::{AsyncBufReadExt, AsyncReadExt, AsyncWriteExt, BufReader, Lines};
-use tokio::process::{Child, ChildStderr, ChildStdout, Command};
+use tokio::io::AsyncWriteExt;
+use tokio::process::ChildStdin;
+use tokio::sync::mpsc;
 use tokio::task::{JoinHandle, spawn_blocking};
 use tokio::time::timeout;
-use tokio_util::sync::CancellationToken;
+use tokio_util::sync::{CancellationToken, DropGuard};
 
 use crate::bench::libraries;
 
-/// A process stuck in the GPU driver outlives even SIGKILL, and is abandoned after this.
+/// For a worker whose input has ended to exit by itself. Freeing a GPU's memory takes a while.
 const EXIT_LIMIT: Duration = Duration::from_secs(10);
 const OUTPUT_KEPT: usize = 2048;
 
@@ -46,7 +48,7 @@ impl Workers {
         let slot = self.slot(worker);
         slot.stopped.cancel();
         if let Some(worker) = slot.worker.lock().await.take() {
-            worker.finish().await;
+            worker.finish(EXIT_LIMIT).await;
         }
     }
 
@@ -86,11 +88,8 @@ impl Slot {
             None => FailureKind::Failed,
         };
         let (status, output) = match worker.take() {
-            Some(worker) if kind == FailureKind::Crashed => worker.finish().await,
-            Some(mut worker) => {
-                let _ = worker.child.start_kill();
-                worker.finish().await
-            }
+            Some(worker) if kind == FailureKind::Crashed => worker.finish(EXIT_LIMIT).await,
+            Some(worker) => worker.finish(Duration::ZERO).await,
             None => Default::default(),
         };
         let failure = kind.because(match kind {
@@ -103,47 +102,89 @@ impl Slot {
 }
 
 struct Worker {
-    child: Child,
-    outcomes: Lines<BufReader<ChildStdout>>,
-    output: JoinHandle<String>,
+    commands: ChildStdin,
+    outcomes: mpsc::UnboundedReceiver<Vec<u8>>,
+    /// Gives how it ended, and the last that it printed.
+    watching: JoinHandle<(Option<ExitStatus>, Vec<u8>)>,
+    /// Dropping it ends the process.
+    alive: DropGuard,
     _folder: TempDir,
+}
+
+struct WorkerWatcher {
+    outcomes: mpsc::UnboundedSender<Vec<u8>>,
+    line: Vec<u8>,
+    stderr: Vec<u8>,
+    dropped: CancellationToken,
+}
+
+impl Watcher for WorkerWatcher {
+    fn take(&mut self, stream: Stream, bytes: &[u8]) {
+        if stream == Stream::Stderr {
+            self.stderr.extend_from_slice(bytes);
+            self.stderr.drain(..self.stderr.len().saturating_sub(OUTPUT_KEPT));
+            return;
+        }
+        for piece in bytes.split_inclusive(|byte| *byte == b'\n') {
+            self.line.extend_from_slice(piece);
+            if piece.ends_with(b"\n") {
+                let _ = self.outcomes.send(std::mem::take(&mut self.line));
+            }
+        }
+    }
+
+    fn should_end(&mut self) -> bool {
+        self.dropped.is_cancelled()
+    }
 }
 
 impl Worker {
     async fn start(launch: Launch) -> Outcome<Self> {
         let prepared = spawn_blocking(move || prepare(&launch)).await;
-        let (mut command, folder) = prepared.context("cannot prepare a benchmark")??;
-        let mut child = command.spawn().context("cannot start a benchmark")?;
-        let (Some(stdout), Some(stderr)) = (child.stdout.take(), child.stderr.take()) else {
-            return Err(Failure::failed("the benchmark has no pipes"));
-        };
-        let (outcomes, output) =
-            (BufReader::new(stdout).lines(), tokio::spawn(last_output(stderr)));
-        Ok(Self { child, outcomes, output, _folder: folder })
+        let (command, folder) = prepared.context("cannot prepare a benchmark")??;
+        Ok(Self::spawn(command, folder).context("cannot start a benchmark")?)
+    }
+
+    fn spawn(mut command: Command, _folder: TempDir) -> std::io::Result<Self> {
+        let (child, stdin) = Child::start_with_stdin(&mut command, &Family::default())?;
+        let ((sender, outcomes), dropped) = (mpsc::unbounded_channel(), CancellationToken::new());
+        let alive = dropped.clone().drop_guard();
+        let mut watcher =
+            WorkerWatcher { outcomes: sender, line: Vec::new(), stderr: Vec::new(), dropped };
+        let watching = spawn_blocking(move || {
+            let status = child.run(&mut watcher, Leftovers::End).ok().flatten();
+            (status, watcher.stderr)
+        });
+        Ok(Self { commands: ChildStdin::from_std(stdin)?, outcomes, watching, alive, _folder })
     }
 
     /// `None` if the worker died.
     async fn ask(&mut self, command: &AnyCommand) -> Option<Outcome<AnyAnswer>> {
         let line = serde_json::to_string(command).ok()? + "\n";
-        self.child.stdin.as_mut()?.write_all(line.as_bytes()).await.ok()?;
+        self.commands.write_all(line.as_bytes()).await.ok()?;
         loop {
             // A preloaded library or a profiler may print before the worker takes the stream.
-            let line = self.outcomes.next_line().await.ok()??;
-            if line.starts_with('{') {
-                return serde_json::from_str(&line).ok();
+            let line = self.outcomes.recv().await?;
+            if line.starts_with(b"{") {
+                return serde_json::from_slice(&line).ok();
             }
         }
     }
 
-    /// Closes its input and waits. Gives how it ended, and the last that it printed.
-    async fn finish(mut self) -> (String, String) {
-        match timeout(EXIT_LIMIT, self.child.wait()).await {
-            Ok(Ok(status)) => {
-                let output = timeout(Duration::from_secs(1), self.output).await;
-                (status.to_string(), output.ok().and_then(Result::ok).unwrap_or_default())
+    /// Closes its input, and ends it if it has not exited after `patience`. Gives how it ended, and
+    /// the last that it printed.
+    async fn finish(mut self, patience: Duration) -> (String, String) {
+        drop(self.commands);
+        let ended = match timeout(patience, &mut self.watching).await {
+            Ok(ended) => ended,
+            Err(_) => {
+                drop(self.alive);
+                self.watching.await
             }
-            _ => ("no exit status".to_owned(), String::new()),
-        }
+        };
+        let (status, output) = ended.unwrap_or_default();
+        let status = status.map_or("no exit status".into(), |status| status.to_string());
+        (status, String::from_utf8_lossy(&output).into_owned())
     }
 }
 
@@ -170,18 +211,40 @@ fn prepare(launch: &Launch) -> Result<(Command, TempDir)> {
         .arg("bench")
         .current_dir(folder.path())
         .env("LD_LIBRARY_PATH", env::join_paths(search).context("bad library folder")?)
-        .envs(defaults.chain(&launch.env))
-        .stdin(Stdio::piped())
-        .stdout(Stdio::piped())
-        .stderr(Stdio::piped())
-        .kill_on_drop(true);
+        .envs(defaults.chain(&launch.env));
     Ok((command, folder))
 }
 
-async fn last_output(mut stderr: ChildStderr) -> String {
-    let mut kept = Vec::new();
-    while stderr.read_buf(&mut kept).await.is_ok_and(|read| read > 0) {
-        kept.drain(..kept.len().saturating_sub(OUTPUT_KEPT));
+#[cfg(test)]
+mod tests {
+    use fabprov_model::bench::gpu::ReadStatus;
+
+    use super::*;
+
+    /// With a shell script as a STAND-IN for the worker.
+    async fn failure_of(script: &str, deadline: Duration) -> Failure {
+        let mut command = Command::new("sh");
+        command.args(["-c", script]);
+        let worker = Worker::spawn(command, TempDir::new().unwrap()).unwrap();
+        let slot = Slot { worker: Some(worker).into(), stopped: CancellationToken::new() };
+        slot.run(None, ReadStatus { pci: Vec::new() }.into(), deadline).await.unwrap_err()
     }
-    String::from_utf8_lossy(&kept).into_owned()
+
+    #[tokio::test]
+    async fn a_worker_that_crashes_gives_its_status_and_last_words() {
+        let script = "read command; echo noise; echo why >&2; exit 3";
+        let Failure { kind, error } = failure_of(script, Duration::from_secs(60)).await;
+        assert_eq!(kind, FailureKind::Crashed);
+        assert_eq!(error.to_string(), "the benchmark ended with exit status: 3");
+        assert_eq!(error.details().output.as_deref(), Some("why\n"));
+    }
+
+    #[tokio::test]
+    async fn a_worker_that_hangs_is_ended_with_all_that_it_started() {
+        let script = "setsid sleep 600 & echo $! >&2; exec sleep 600";
+        let Failure { kind, error } = failure_of(script, Duration::from_secs(2)).await;
+        assert_eq!(kind, FailureKind::Hung);
+        let pid = error.details().output.as_deref().unwrap().trim();
+        assert_eq!(fs::read(format!("/proc/{pid}/cmdline")).unwrap_or_default(), b"");
+    }
 }

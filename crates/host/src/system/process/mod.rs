@@ -10,7 +10,7 @@ use std::process::{Command, ExitStatus};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-pub use child::{Child, Stream};
+pub use child::{Child, Leftovers, Stream, Watcher};
 use fabprov_model::error::{Context, Error, Result};
 pub use family::{Family, is_stopped};
 
@@ -21,7 +21,6 @@ const KEPT_BYTES: usize = 16 << 20;
 const SHOWN_LINES: usize = 40;
 const SHOWN_BYTES: usize = 16 << 10;
 const PROGRESS_INTERVAL: Duration = Duration::from_millis(200);
-const READING: &str = "reading a program's output";
 
 pub struct Runner {
     began: Instant,
@@ -112,32 +111,42 @@ impl Runner {
     }
 
     pub fn try_run(&self, command: &mut Command) -> Result<Finished> {
-        let mut child = Child::start(command, "", &self.family)
+        let child = Child::start(command, "", &self.family)
             .map_err(|error| cannot_start(command, &error))?;
-        let mut output = Output::default();
-        let mut reported = Instant::now();
-        let status = loop {
-            child.read(&mut |stream, bytes| output.add(stream, bytes)).context(READING)?;
-            if let Some(status) = child.exit_status().context("waiting for a program")? {
-                break status;
-            }
-            if self.time_left().is_zero() {
-                child.end_family();
-                let timeout = humantime::format_duration(self.timeout);
-                return Err(Error::new(format!("{} timed out after {timeout}", describe(command)))
-                    .with_output(output.tail())
-                    .hint("raise the task's `timeout` if it needs longer"));
-            }
-            if reported.elapsed() > PROGRESS_INTERVAL
-                && let Some(line) = output.fresh_line()
-            {
-                self.report(line);
-                reported = Instant::now();
-            }
+        let mut watcher =
+            TaskWatcher { runner: self, output: Output::default(), reported: Instant::now() };
+        let status =
+            child.run(&mut watcher, Leftovers::Keep).context("reading a program's output")?;
+        let output = watcher.output;
+        let Some(status) = status else {
+            let timeout = humantime::format_duration(self.timeout);
+            return Err(Error::new(format!("{} timed out after {timeout}", describe(command)))
+                .with_output(output.tail())
+                .hint("raise the task's `timeout` if it needs longer"));
         };
-        child.read_rest(&mut |stream, bytes| output.add(stream, bytes)).context(READING)?;
-        child.leave_daemons();
         Ok(Finished { status, tail: output.tail(), stdout: output.stdout, stderr: output.stderr })
+    }
+}
+
+struct TaskWatcher<'a> {
+    runner: &'a Runner,
+    output: Output,
+    reported: Instant,
+}
+
+impl Watcher for TaskWatcher<'_> {
+    fn take(&mut self, stream: Stream, bytes: &[u8]) {
+        self.output.add(stream, bytes);
+    }
+
+    fn should_end(&mut self) -> bool {
+        if self.reported.elapsed() > PROGRESS_INTERVAL
+            && let Some(line) = self.output.fresh_line()
+        {
+            self.runner.report(line);
+            self.reported = Instant::now();
+        }
+        self.runner.time_left().is_zero()
     }
 }
 
