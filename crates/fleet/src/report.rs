@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use fabprov_host::resources::Change;
+use fabprov_host::resources::{Change, KINDS, Role};
 use fabprov_model::error::{Error, ErrorKind};
 use serde::{Deserialize, Serialize};
 
@@ -116,7 +116,7 @@ impl Outcome {
 
 impl TaskReport {
     pub fn is_reboot(&self) -> bool {
-        self.kind == "reboot"
+        KINDS.iter().any(|kind| kind.name == self.kind && kind.role == Role::Reboot)
     }
 }
 

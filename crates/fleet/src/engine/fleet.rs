@@ -2,17 +2,21 @@
 
 use std::cell::RefCell;
 use std::collections::HashMap;
+use std::rc::Rc;
 
 use fabprov_host::facts::Scope;
 use fabprov_model::error::{Error, Result};
 use futures_util::future::{join_all, try_join_all};
 
-use super::board::Board;
-use super::cross_host::Meetings;
+use super::applier::{self, Permissions};
+use super::debts::DebtOrders;
+use super::gate::Gate;
+use super::host_run::Pass;
 use super::link::{Link, Shared};
-use super::rollout::Gate;
+use super::maintenance::Rollout;
+use super::meetings::Meetings;
+use super::planner;
 use super::unseen::Unseen;
-use super::{DebtOrders, Permissions};
 use crate::config::Project;
 use crate::events::{Ask, Events};
 use crate::profiles::Profiles;
@@ -21,22 +25,9 @@ use crate::states::States;
 use crate::target::Target;
 use crate::transport::{Connector, Operator, Route};
 
-/// One `plan` or `apply` over all hosts.
-pub struct Pass<'a> {
-    pub project: &'a Project,
-    /// `None` in a plan.
-    pub permissions: Option<&'a Permissions>,
-    pub orders: &'a DebtOrders,
-    /// The inventory's full path, which tells this project's debts from another's.
-    pub inventory: String,
-    pub unseen: Unseen,
-    pub gate: Gate,
-    pub meetings: Meetings,
-}
-
 pub struct Fleet<'a> {
     project: &'a Project,
-    shared: std::rc::Rc<Shared<'a>>,
+    shared: Rc<Shared<'a>>,
     links: Vec<Link<'a>>,
 }
 
@@ -53,7 +44,7 @@ impl<'a> Fleet<'a> {
             project.hosts.iter().map(|(host, _)| connector.resolve(&host.address, &host.ssh));
         let routes = try_join_all(routes).await?;
         refuse_twins(project, &routes)?;
-        let shared = std::rc::Rc::new(Shared {
+        let shared = Rc::new(Shared {
             profiles,
             daemons: project.inventory.busy.ignore.clone(),
             events,
@@ -80,38 +71,25 @@ impl<'a> Fleet<'a> {
     }
 
     pub async fn plan(&self, orders: &DebtOrders) -> Vec<HostReport> {
-        self.pass(None, orders).await
+        let pass = Pass::new(self.project, orders);
+        let meetings = Meetings::new(&self.project.graph, self.links.len());
+        let plan = |(place, link)| planner::plan(&pass, link, place, meetings.seats(place));
+        join_all(self.links.iter().enumerate().map(plan)).await
     }
 
     pub async fn apply(&self, permissions: &Permissions, orders: &DebtOrders) -> Vec<HostReport> {
-        self.pass(Some(permissions), orders).await
-    }
-
-    async fn pass(
-        &self,
-        permissions: Option<&Permissions>,
-        orders: &DebtOrders,
-    ) -> Vec<HostReport> {
-        let project = self.project;
-        let accepted = permissions.map(|it| it.accepted_broken.clone()).unwrap_or_default();
-        let gate = Gate::new(project.inventory.rollout, self.links.len(), accepted);
-        let path = &project.inventory.path;
-        let pass = Pass {
-            project,
-            permissions,
-            orders,
-            inventory: path.canonicalize().as_ref().unwrap_or(path).display().to_string(),
-            unseen: Unseen::beside_inventory(&project.inventory.folder),
-            gate,
-            meetings: Meetings::new(&project.graph, self.links.len()),
+        let (inventory, hosts) = (&self.project.inventory, self.links.len());
+        let pass = Pass::new(self.project, orders);
+        let meetings = Meetings::new(&self.project.graph, hosts);
+        let rollout = Rollout {
+            gate: Gate::new(inventory.rollout, hosts, permissions.accepted_broken.clone()),
+            unseen: Unseen::beside_inventory(&inventory.folder),
+            may_reboot: !permissions.no_reboot,
         };
-        let hosts = self.links.iter().zip(&project.hosts).enumerate();
-        join_all(
-            hosts.map(|(place, (link, (_, scope)))| {
-                Board::new(&pass, link, place, scope.clone()).run()
-            }),
-        )
-        .await
+        let apply = |(place, link)| {
+            applier::apply(&pass, link, place, meetings.seats(place), &rollout, permissions)
+        };
+        join_all(self.links.iter().enumerate().map(apply)).await
     }
 
     /// Only connects and reads each host's state.

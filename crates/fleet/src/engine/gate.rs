@@ -172,6 +172,10 @@ impl Gate {
         self.edit(|waves| waves.fail(host));
     }
 
+    pub fn accepts(&self, host: &str) -> bool {
+        self.waves.borrow().accepted.contains(host)
+    }
+
     pub fn failed(&self) -> BTreeSet<String> {
         self.waves.borrow().failed.clone()
     }

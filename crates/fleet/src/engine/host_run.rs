@@ -1,280 +1,188 @@
-//! What is known of one host's tasks during a pass, and the steps that follow from it.
+//! One host in one pass: what the planner and the applier both work with.
 
-use std::cell::{Cell, RefCell};
-use std::collections::{BTreeMap, BTreeSet};
+use std::cell::RefCell;
+use std::collections::BTreeSet;
 
-use fabprov_host::resources::{Diff, Lock, Modprobe, Outputs, Role, Step};
+use fabprov_host::resources::{Diff, Role, Step};
 use fabprov_host::system::sha256;
 use fabprov_model::error::{Error, ErrorKind, Result};
-use fabprov_protocol::request::{Assess, WriteJournal};
-use fabprov_protocol::{Journals, Origin, Rpc};
-use minijinja::Value;
-use tokio::sync::{Mutex, OnceCell};
+use fabprov_protocol::request::Assess;
+use fabprov_protocol::{Origin, Rpc};
+use tokio::sync::Mutex;
 
-use super::debts::{Debts, Payer};
-use super::fleet::Pass;
+use super::debts::{DebtOrders, Debts, Payer};
+use super::journal::HostJournal;
 use super::link::Link;
-use super::locks::Locks;
-use super::rollout::Passage;
-use crate::config::{Graph, Scope, TaskId};
-use crate::report::{Outcome, Status, UnpaidDebt};
-use crate::states::StateId;
+use super::tasks::{Filled, TaskTable};
+use crate::config::{Graph, Project, TaskId};
+use crate::report::{HostReport, Outcome, Status, UnpaidDebt};
 use crate::transport::CallOptions;
 
-pub struct Board<'a> {
+/// One `plan` or `apply` over all hosts.
+pub struct Pass<'a> {
+    pub project: &'a Project,
+    orders: &'a DebtOrders,
+    /// The inventory's full path, which tells this project's debts from another's.
+    inventory: String,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum Access {
+    Read,
+    /// The host is locked, and steps may write.
+    Change {
+        /// The operator accepts what an earlier reboot lost.
+        accepts_losses: bool,
+    },
+}
+
+pub struct HostRun<'a> {
     pub pass: &'a Pass<'a>,
     pub link: &'a Link<'a>,
     pub graph: &'a Graph,
+    pub tasks: RefCell<TaskTable<'a>>,
+    pub journal: HostJournal,
     /// Among the hosts of the pass.
-    pub place: usize,
-    scope: RefCell<Scope>,
-    pub outcomes: RefCell<BTreeMap<TaskId, Outcome>>,
-    outputs: RefCell<BTreeMap<TaskId, Outputs>>,
-    modules: RefCell<BTreeMap<TaskId, Modprobe>>,
-    needed_locks: RefCell<BTreeMap<TaskId, Vec<Lock>>>,
-    pub debts: RefCell<Debts>,
-    /// As the host has them.
-    flushed: Mutex<Journals>,
-    pub locks: Locks,
-    /// `Some` while the host is behind the rollout's gate.
-    pub passage: Cell<Option<Passage>>,
-    pub entering: Mutex<()>,
-    /// An earlier run disrupted the host, and did not see it end well.
-    pub in_doubt: Cell<bool>,
-    /// The rollout had stopped when the host's turn came.
-    pub was_turned_away: Cell<bool>,
-    /// The tasks that stalled, and so may still be running.
-    pub stalled: RefCell<Vec<TaskId>>,
-    pub before: OnceCell<Result<StateId>>,
+    place: usize,
+    access: Access,
     refreshing: Mutex<()>,
-    pub was_touched: Cell<bool>,
 }
 
-impl<'a> Board<'a> {
-    pub fn new(pass: &'a Pass<'a>, link: &'a Link<'a>, place: usize, scope: Scope) -> Self {
-        let (outcomes, outputs, modules, needed_locks, debts, flushed, locks) = Default::default();
-        let (passage, entering, before, stalled, refreshing, was_touched) = Default::default();
-        let (graph, scope) = (&pass.project.graph, scope.into());
-        Self {
-            pass,
-            link,
-            graph,
-            place,
-            scope,
-            outcomes,
-            outputs,
-            modules,
-            needed_locks,
-            debts,
-            flushed,
-            locks,
-            passage,
-            entering,
-            in_doubt: Cell::new(false),
-            before,
-            stalled,
-            was_turned_away: Cell::new(false),
-            refreshing,
-            was_touched,
-        }
+impl<'a> Pass<'a> {
+    pub fn new(project: &'a Project, orders: &'a DebtOrders) -> Self {
+        let path = &project.inventory.path;
+        let inventory = path.canonicalize().as_ref().unwrap_or(path).display().to_string();
+        Self { project, orders, inventory }
     }
 
-    pub fn applying(&self) -> bool {
-        self.pass.permissions.is_some()
-    }
-
-    pub fn status(&self, id: TaskId) -> Option<Status> {
-        self.outcomes.borrow().get(&id).map(|outcome| outcome.status)
-    }
-
-    pub fn tasks(&self) -> impl Iterator<Item = TaskId> + Clone {
-        self.graph.order().iter().copied().filter(|id| self.graph[*id].is_for(self.link.host))
-    }
-
-    pub fn is_accepted_broken(&self) -> bool {
-        self.pass.permissions.is_some_and(|it| it.accepted_broken.contains(&self.link.host.name))
-    }
-
-    /// Reads the journals, and in an apply locks the host.
-    pub async fn open(&self) -> Result<()> {
-        let mut root_tasks = self.tasks().map(|id| &self.graph[id]).filter(|task| task.as_root);
-        let mut as_root = root_tasks.clone().next().is_some();
-        let mut opened = self.read_debts(as_root).await;
-        // A login without sudo will do, if it turns out that every root task is skipped.
-        let lacks_root =
-            |error: &Error| error.is(ErrorKind::NoRoot) || error.is(ErrorKind::NeedsPassword);
-        if opened.as_ref().is_err_and(lacks_root) && root_tasks.all(|task| task.has_condition()) {
-            as_root = false;
-            opened = self.read_debts(as_root).await;
-        }
-        opened?;
-        if self.applying() && !as_root && self.debts.borrow().is_kept_by_root() {
-            let context = |error: Error| error.context("root's journal holds debts of these tasks");
-            self.read_debts(true).await.map_err(context)?;
-        }
-        self.edit_debts(|debts| debts.unproven.retain(|_| !self.is_accepted_broken())).await?;
-        self.in_doubt.set(!self.debts.borrow().unproven.is_empty());
-        self.scope.borrow_mut().set_facts(&self.link.facts());
-        Ok(())
-    }
-
-    async fn read_debts(&self, as_root: bool) -> Result<()> {
-        let journals = self.link.open_journals(self.applying(), as_root).await?;
-        *self.flushed.lock().await = journals.clone();
-        let payer = |name: &str| {
-            let id = self.tasks().find(|id| self.graph[*id].name == name)?;
-            let causes = self.graph.causes(id).into_iter().map(|id| self.graph[id].name.clone());
-            Some(Payer { origin: self.origin(id), causes: causes.collect() })
-        };
-        let boot = &self.link.facts().boot_id;
-        self.debts.replace(Debts::open(journals, as_root, boot, self.pass.orders, payer));
-        Ok(())
+    fn tasks_of(&self, place: usize) -> impl Iterator<Item = TaskId> + Clone {
+        let (graph, (host, _)) = (&self.project.graph, &self.project.hosts[place]);
+        graph.order().iter().copied().filter(move |id| graph[*id].is_for(host))
     }
 
     /// A task that needs the host to be filled in is known only by its kind. So is one that uses a
     /// secret, as a hash could give that away.
-    pub fn origin(&self, id: TaskId) -> Origin {
-        let (project, task) = (self.pass.project, &self.graph[id]);
-        let step = task.fill(&project.hosts[self.place].1).ok().flatten();
+    fn origin(&self, place: usize, id: TaskId) -> Origin {
+        let (project, task) = (self.project, &self.project.graph[id]);
+        let step = task.fill(&project.hosts[place].1).ok().flatten();
         let spec = step.filter(|_| !project.uses_a_secret(task)).map(|step| step.spec);
         let hash = sha256(serde_json::json!([task.kind.name, spec]).to_string());
-        Origin { inventory: self.pass.inventory.clone(), definition: hash[..16].into() }
+        Origin { inventory: self.inventory.clone(), definition: hash[..16].into() }
     }
 
-    /// The debts that no task of this run can pay.
-    pub fn unpaid_debts(&self) -> Vec<UnpaidDebt> {
-        let (debts, boot) = (self.debts.borrow(), &self.link.facts().boot_id);
-        let strays = debts.strays(boot).map(|debt| {
-            let inventory = debt.origin.as_ref().map(|origin| origin.inventory.clone());
-            UnpaidDebt {
-                task: debt.task.clone(),
-                causes: debt.causes.clone(),
-                inventory: inventory.filter(|path| *path != self.pass.inventory),
-                skipped: false,
+    fn payer(&self, place: usize, name: &str) -> Option<Payer> {
+        let graph = &self.project.graph;
+        let id = self.tasks_of(place).find(|id| graph[*id].name == name)?;
+        let causes = graph.causes(id).into_iter().map(|id| graph[id].name.clone());
+        Some(Payer { origin: self.origin(place, id), causes: causes.collect() })
+    }
+
+    async fn open_journal(&self, link: &Link<'_>, place: usize, hold: bool) -> Result<HostJournal> {
+        let open = async |as_root| -> Result<HostJournal> {
+            let found = link.open_journals(hold, as_root).await?;
+            let (boot, payer) = (&link.facts().boot_id, |name: &str| self.payer(place, name));
+            let debts = Debts::open(found.clone(), as_root, boot, self.orders, payer);
+            Ok(HostJournal::new(link.handle.clone(), found, debts))
+        };
+        let tasks = self.tasks_of(place).map(|id| &self.project.graph[id]);
+        let mut root_tasks = tasks.filter(|task| task.as_root);
+        if root_tasks.clone().next().is_some() {
+            match open(true).await {
+                // A login without sudo will do, if it turns out that every root task is skipped.
+                Err(error)
+                    if (error.is(ErrorKind::NoRoot) || error.is(ErrorKind::NeedsPassword))
+                        && root_tasks.all(|task| task.has_condition()) => {}
+                opened => return opened,
             }
-        });
-        let skipped = self.tasks().filter(|id| self.status(*id) == Some(Status::Skipped));
-        let skipped = skipped.map(|id| UnpaidDebt {
-            task: self.graph[id].name.clone(),
-            causes: self.causes(id),
-            inventory: None,
-            skipped: true,
-        });
-        strays.chain(skipped.filter(|debt| !debt.causes.is_empty())).collect()
+        }
+        let journal = open(false).await?;
+        if !hold || !journal.debts().is_kept_by_root() {
+            return Ok(journal);
+        }
+        open(true).await.map_err(|error| error.context("root's journal holds debts of these tasks"))
+    }
+}
+
+impl<'a> HostRun<'a> {
+    pub async fn open(
+        pass: &'a Pass<'a>,
+        link: &'a Link<'a>,
+        place: usize,
+        access: Access,
+    ) -> Result<Self> {
+        let journal = pass.open_journal(link, place, access != Access::Read).await?;
+        let (graph, scope) = (&pass.project.graph, pass.project.hosts[place].1.clone());
+        let mut tasks = TaskTable::new(graph, link.host, scope);
+        tasks.set_facts(&link.facts());
+        let (tasks, refreshing) = (tasks.into(), Mutex::default());
+        Ok(Self { pass, link, graph, tasks, journal, place, access, refreshing })
     }
 
-    pub async fn refresh_facts(&self) -> Result<()> {
-        let _turn = self.refreshing.lock().await;
-        if self.link.refresh_stale_facts().await? {
-            self.scope.borrow_mut().set_facts(&self.link.facts());
-        }
-        Ok(())
+    pub fn name(&self) -> &'a str {
+        &self.link.host.name
     }
 
-    /// Returns once the host's disk has the edit. A plan edits only its own copy.
-    pub async fn edit_debts(&self, edit: impl FnOnce(&mut Debts)) -> Result<()> {
-        edit(&mut self.debts.borrow_mut());
-        if !self.applying() {
-            return Ok(());
-        }
-        let mut flushed = self.flushed.lock().await;
-        let Journals { login, root } = self.debts.borrow().journals();
-        // Root's first: a debt that moves there may be in both for a moment, but never in neither.
-        if flushed.root != root {
-            self.link
-                .handle
-                .call_with(
-                    WriteJournal(root.clone()),
-                    &CallOptions { as_root: true, progress: None },
-                )
-                .await?;
-            flushed.root = root;
-        }
-        if let Some(login) = login.filter(|login| flushed.login.as_ref() != Some(login)) {
-            self.link.handle.call(WriteJournal(login.clone())).await?;
-            flushed.login = Some(login);
-        }
-        Ok(())
+    pub fn status(&self, id: TaskId) -> Option<Status> {
+        self.tasks.borrow().status(id)
     }
 
+    /// The tasks that are for this host.
+    pub fn own_tasks(&self) -> impl Iterator<Item = TaskId> {
+        self.pass.tasks_of(self.place)
+    }
+
+    /// The changes that the task has yet to answer.
     pub fn causes(&self, id: TaskId) -> BTreeSet<String> {
-        let (task, debts) = (&self.graph[id], self.debts.borrow());
+        let (task, debts) = (&self.graph[id], self.journal.debts());
         match task.kind.role {
             Role::Reboot => debts.reboot_causes(&task.name, &self.link.facts().boot_id),
             _ => debts.causes(&task.name),
         }
     }
 
-    /// The tasks of this host that a change of `id` puts in debt.
-    pub fn debtors(&self, id: TaskId) -> Vec<TaskId> {
-        let debtors = self.graph.debtors(id).into_iter();
-        debtors.filter(|debtor| self.graph[*debtor].is_for(self.link.host)).collect()
-    }
-
-    /// Notes that `id` changes, or would.
-    pub fn owe_for(&self, id: TaskId) {
+    /// Notes that `id` changes, or would. Gives the tasks that were not yet owed for that.
+    pub fn owe_for(&self, id: TaskId) -> Vec<&'a str> {
         let (cause, boot) = (&self.graph[id].name, &self.link.facts().boot_id);
-        for debtor in self.debtors(id) {
-            self.debts.borrow_mut().owe(&self.graph[debtor].name, self.origin(debtor), cause, boot);
+        let mut newly_owed = Vec::new();
+        for debtor in self.graph.debtors(id) {
+            let task = &self.graph[debtor];
+            if !task.is_for(self.link.host) {
+                continue;
+            }
+            if !self.journal.debts().causes(&task.name).contains(cause) {
+                newly_owed.push(task.name.as_str());
+            }
+            let origin = self.pass.origin(self.place, debtor);
+            self.journal.note(|debts| debts.owe(&task.name, origin, cause, boot));
         }
+        newly_owed
     }
 
-    /// The interpreter of the last task in the playbooks that names one.
-    pub fn interpreter(&self) -> Option<String> {
-        let outputs = self.outputs.borrow();
-        self.graph.order().iter().rev().find_map(|id| outputs.get(id)?.get("python").cloned())
+    pub async fn refresh_facts(&self) -> Result<()> {
+        let _turn = self.refreshing.lock().await;
+        if self.link.refresh_stale_facts().await? {
+            self.tasks.borrow_mut().set_facts(&self.link.facts());
+        }
+        Ok(())
     }
 
-    pub fn locks_of(&self, id: TaskId) -> Vec<Lock> {
-        self.needed_locks.borrow().get(&id).cloned().unwrap_or_default()
+    pub fn step(&self, id: TaskId) -> Result<Filled> {
+        let mut filled = self.tasks.borrow_mut().fill(id, &self.link.facts())?;
+        if let Ok(Step { situation, .. }) = &mut filled {
+            situation.causes = self.causes(id);
+            if let Access::Change { accepts_losses } = self.access {
+                (situation.applying, situation.accepts_losses) = (true, accepts_losses);
+            }
+        }
+        Ok(filled)
     }
 
-    /// The task's step, or why this host skips it.
-    pub fn step(&self, id: TaskId) -> Result<Result<Step, String>> {
-        let task = &self.graph[id];
-        if !task.is_for(self.link.host) {
-            return Ok(Err("the host is not in its groups".into()));
+    /// Like [`Self::step`], with the facts as they are now.
+    pub async fn fresh_step(&self, id: TaskId) -> Result<Filled> {
+        if self.graph[id].uses("facts") {
+            self.refresh_facts().await?;
         }
-        let mut scope = self.scope.borrow_mut();
-        if task.uses("tasks") {
-            let visible = self
-                .graph
-                .visible_to(id)
-                .into_iter()
-                .map(|id| (&self.graph[id].name, self.outputs_of(id)));
-            scope.set_tasks(&visible.collect::<BTreeMap<_, _>>());
-        }
-        if let Some(condition) = task.unmet_condition(&scope)? {
-            return Ok(Err(format!("`{condition}` is false")));
-        }
-        let mut step =
-            task.fill(&scope)?.ok_or_else(|| Error::new("a template could not be filled in"))?;
-        step.situation.applying = self.applying();
-        step.situation.accepts_losses = self.is_accepted_broken();
-        step.situation.causes = self.causes(id);
-        step.situation.host = self.link.host.name.clone();
-        let mut modules = self.modules.borrow_mut();
-        if task.kind.sees_modules {
-            let upstream =
-                self.graph.ancestors(id).into_iter().filter_map(|ancestor| modules.get(&ancestor));
-            step.situation.modules = upstream.cloned().collect();
-        }
-        modules.extend(step.spec.as_modprobe().map(|module| (id, module.clone())));
-        let home = if task.as_root { "/root".into() } else { self.link.facts().home.clone() };
-        self.needed_locks.borrow_mut().insert(id, step.spec.resource().needed_locks(&home));
-        Ok(Ok(step))
-    }
-
-    fn outputs_of(&self, id: TaskId) -> BTreeMap<String, Value> {
-        let outputs = self.outputs.borrow().get(&id).cloned().unwrap_or_default();
-        let is = |status| Value::from(self.status(id) == Some(status));
-        let common =
-            [("changed".into(), is(Status::Changed)), ("skipped".into(), is(Status::Skipped))];
-        outputs.into_iter().map(|(name, value)| (name, value.into())).chain(common).collect()
-    }
-
-    pub async fn assess(&self, id: TaskId, step: &Step) -> Result<Diff> {
-        self.call(id, Assess(step.clone())).await
+        self.step(id)
     }
 
     pub fn call_options(&self, id: TaskId) -> CallOptions {
@@ -285,31 +193,73 @@ impl<'a> Board<'a> {
         self.link.handle.call_with(request, &self.call_options(id)).await
     }
 
-    /// What a diff comes to: in an apply, one whose changes have been made.
-    pub fn outcome_of(&self, id: TaskId, diff: Diff) -> Outcome {
-        let task = &self.graph[id];
-        let status = match (&diff.skipped, diff.is_clean()) {
-            (Some(_), _) => Status::Skipped,
-            (None, true) => Status::Ok,
-            (None, false) if self.applying() => Status::Changed,
-            (None, false) => Status::WouldChange,
+    pub async fn assess(&self, id: TaskId, step: &Step) -> Result<Diff> {
+        self.call(id, Assess(step.clone())).await
+    }
+
+    /// Keeps the diff's outputs. `if_changes` is the status of one that has changes.
+    pub fn outcome_of(&self, id: TaskId, diff: Diff, if_changes: Status) -> Outcome {
+        let (project, task) = (self.pass.project, &self.graph[id]);
+        let status = match &diff.skipped {
+            Some(_) => Status::Skipped,
+            None if diff.is_clean() => Status::Ok,
+            None => if_changes,
         };
-        let marked =
-            (task.disruptive && !diff.is_clean()).then(|| "it is marked disruptive".to_owned());
+        let disruptive = self.why_disruptive(id, &diff);
         let mut changes = diff.changes;
-        if self.pass.project.has_secrets() {
+        if project.has_secrets() {
             changes
                 .iter_mut()
-                .for_each(|change| change.hide_old_lines(self.pass.project.uses_a_secret(task)));
+                .for_each(|change| change.hide_old_lines(project.uses_a_secret(task)));
         }
-        self.outputs.borrow_mut().insert(id, diff.outputs);
+        self.tasks.borrow_mut().set_outputs(id, diff.outputs);
         Outcome {
             status,
             changes,
             notes: diff.notes,
-            disruptive: diff.disruptive.or(marked),
+            disruptive,
             reason: diff.skipped,
             error: None,
         }
     }
+
+    pub fn why_disruptive(&self, id: TaskId, diff: &Diff) -> Option<String> {
+        let is_marked = self.graph[id].disruptive && !diff.is_clean();
+        diff.disruptive.clone().or_else(|| is_marked.then(|| "it is marked disruptive".into()))
+    }
+
+    /// The debts that no task of this run can pay.
+    fn unpaid_debts(&self) -> Vec<UnpaidDebt> {
+        let (debts, boot) = (self.journal.debts(), &self.link.facts().boot_id);
+        let strays = debts.strays(boot).map(|debt| {
+            let inventory = debt.origin.as_ref().map(|origin| origin.inventory.clone());
+            UnpaidDebt {
+                task: debt.task.clone(),
+                causes: debt.causes.clone(),
+                inventory: inventory.filter(|path| *path != self.pass.inventory),
+                skipped: false,
+            }
+        });
+        let skipped = self.own_tasks().filter(|id| self.status(*id) == Some(Status::Skipped));
+        let skipped = skipped.map(|id| UnpaidDebt {
+            task: self.graph[id].name.clone(),
+            causes: self.causes(id),
+            inventory: None,
+            skipped: true,
+        });
+        strays.chain(skipped.filter(|debt| !debt.causes.is_empty())).collect()
+    }
+
+    /// Once every task has ended.
+    pub fn report(&self) -> HostReport {
+        self.link.python.replace(self.tasks.borrow().interpreter());
+        let debts = self.unpaid_debts();
+        let tasks = self.tasks.borrow_mut().take_reports();
+        HostReport { name: self.name().into(), tasks, debts, ..HostReport::default() }
+    }
+}
+
+/// Of a host that could not be opened.
+pub fn failure_report(link: &Link<'_>, error: Error) -> HostReport {
+    HostReport { name: link.host.name.clone(), error: Some(error), ..HostReport::default() }
 }

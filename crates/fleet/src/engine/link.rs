@@ -143,3 +143,40 @@ impl<'a> Link<'a> {
         Ok(self.shared.states.borrow_mut().add(snapshot))
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use fabprov_model::error::Error;
+    use futures_util::future::BoxFuture;
+
+    use super::*;
+    use crate::config::{Project, Selection};
+    use crate::profiles::Catalog;
+    use crate::transport::{Connect, Session};
+
+    struct Down;
+
+    impl Connect for Down {
+        fn connect(&self) -> BoxFuture<'_, Result<Session>> {
+            Box::pin(async { Err(Error::new("it is down")) })
+        }
+    }
+
+    #[tokio::test]
+    async fn facts_that_could_not_be_read_again_stay_stale() {
+        let folder = tempfile::tempdir().unwrap();
+        let inventory = folder.path().join("inventory.toml");
+        std::fs::write(&inventory, "[hosts.'a.example']").unwrap();
+        let project = Project::load(&inventory, &Selection::default()).unwrap();
+        let profiles = &Profiles { catalog: Catalog::load(folder.path()).unwrap(), named: None };
+        let (daemons, events, run, states) = Default::default();
+        let shared = Rc::new(Shared { profiles, daemons, events, run, states });
+        let handle = Handle::new("a.example", Down, Arc::default());
+        let link = Link::new(shared, &project.hosts[0].0, handle, String::new(), Scope::default());
+        assert_eq!(link.refresh_stale_facts().await, Ok(false));
+        link.facts_are_stale.set(true);
+        for _ in 0..2 {
+            assert!(link.refresh_stale_facts().await.is_err());
+        }
+    }
+}

@@ -3,37 +3,23 @@
 //! Each host advances by itself. Hosts wait for each other only at the rollout's gate and at
 //! cross-host tasks.
 
-mod board;
-mod change;
+mod applier;
 mod cross_host;
 mod debts;
-mod disruption;
 mod fleet;
+mod gate;
+mod host_run;
+mod journal;
 mod link;
 mod local;
-mod locks;
-mod preview;
-mod reboot;
-mod rollout;
+mod maintenance;
+mod meetings;
+mod planner;
 mod scheduler;
+mod tasks;
 mod unseen;
 
-use std::collections::BTreeSet;
-
+pub use applier::Permissions;
 pub use debts::DebtOrders;
 pub use fleet::Fleet;
 pub use local::local;
-
-/// What the operator allows an `apply` to do.
-#[derive(Clone, Debug, Default)]
-pub struct Permissions {
-    /// Disrupt hosts that are busy.
-    pub force: bool,
-    pub no_reboot: bool,
-    /// Reboot the machine that the controller runs on.
-    pub reboot_controller: bool,
-    /// The hosts that may stay as broken as an earlier run left them, without stopping the rollout.
-    pub accepted_broken: BTreeSet<String>,
-    /// After a prompt, the reboots that it showed, by host and task.
-    pub approved_reboots: Option<BTreeSet<(String, String)>>,
-}

@@ -1,113 +1,134 @@
-//! A task in a plan: what it would change, or the task that has to run before that can be told.
+//! A host in a plan: what each task would change, or the task that has to run before that can be told.
 
 use fabprov_host::resources::{Diff, Lock, Role};
 use fabprov_model::error::Result;
 
-use super::board::Board;
+use super::cross_host::{exchange_offers, with_peers};
+use super::host_run::{Access, HostRun, Pass, failure_report};
+use super::link::Link;
+use super::meetings::Seats;
+use super::scheduler::{self, Mode};
 use crate::config::TaskId;
-use crate::report::{Outcome, Status};
+use crate::events::EventKind;
+use crate::report::{HostReport, Outcome, Status};
 
-impl Board<'_> {
-    fn changes_upstream(&self, id: TaskId) -> Vec<TaskId> {
-        let outcomes = self.outcomes.borrow();
-        if !outcomes.values().any(|outcome| outcome.status.is_pending()) {
-            return Vec::new();
-        }
-        let is_pending =
-            |id: &TaskId| outcomes.get(id).is_some_and(|outcome| outcome.status.is_pending());
-        let upstream = self.graph.ancestors(id);
-        // The nearest first, as it is the one to name.
-        self.graph
-            .order()
-            .iter()
-            .rev()
-            .copied()
-            .filter(|id| upstream.contains(id) && is_pending(id))
-            .collect()
-    }
+pub async fn plan(pass: &Pass<'_>, link: &Link<'_>, place: usize, seats: Seats<'_>) -> HostReport {
+    let host = match HostRun::open(pass, link, place, Access::Read).await {
+        Ok(host) => host,
+        Err(error) => return failure_report(link, error),
+    };
+    scheduler::run(&host, &seats, &Planner { host: &host, seats: &seats }).await;
+    host.report()
+}
 
-    pub fn first_change_upstream(&self, id: TaskId) -> Option<TaskId> {
-        self.changes_upstream(id).first().copied()
-    }
+struct Planner<'a, 'pass> {
+    host: &'a HostRun<'pass>,
+    seats: &'a Seats<'a>,
+}
 
-    fn known_after(&self, blocker: TaskId) -> Outcome {
-        Outcome::because(Status::KnownAfter, self.graph[blocker].name.clone())
-    }
-
-    pub async fn preview(&self, id: TaskId, seen: Option<Result<Diff>>) -> Result<Outcome> {
-        let outcome = match (seen, self.changes_upstream(id)) {
-            (Some(seen), _) => self.outcome_of(id, seen?),
-            (None, changes) if changes.is_empty() => match self.step(id)? {
-                Ok(step) => self.outcome_of(id, self.assess(id, &step).await?),
-                Err(why) => Outcome::because(Status::Skipped, why),
+impl Mode for Planner<'_, '_> {
+    async fn perform(
+        &self,
+        id: TaskId,
+        seen: Option<Result<Diff>>,
+        _: &[TaskId],
+    ) -> Result<Outcome> {
+        let changes = self.host.tasks.borrow().pending_upstream(id);
+        let outcome = match seen {
+            _ if self.host.graph[id].kind.role == Role::CrossHost => {
+                // It has to take part whatever is upstream, but only a change can then be trusted.
+                match (self.preview_together(id).await, changes.first()) {
+                    (Err(_) | Ok(Outcome { status: Status::Ok, .. }), Some(blocker)) => {
+                        self.known_after(*blocker)
+                    }
+                    (outcome, _) => outcome?,
+                }
+            }
+            Some(seen) => self.outcome_of(id, seen?),
+            None if changes.is_empty() => match self.host.step(id)? {
+                Ok(step) => self.outcome_of(id, self.host.assess(id, &step).await?),
+                Err(skipped) => skipped,
             },
-            (None, changes) => self.preview_behind(id, &changes).await,
+            None => self.preview_behind(id, &changes).await,
         };
-        self.note_debts(id, &outcome);
+        if outcome.status == Status::WouldChange {
+            self.host.owe_for(id);
+        }
         Ok(outcome)
     }
 
-    pub fn note_debts(&self, id: TaskId, outcome: &Outcome) {
-        if outcome.status == Status::WouldChange {
-            self.owe_for(id);
-        }
+    fn may_ask_ahead(&self, id: TaskId) -> bool {
+        self.host.tasks.borrow().pending_upstream(id).is_empty()
+    }
+
+    fn task_ended(&self, id: TaskId, _: &Outcome) {
+        self.host.link.emit(&self.host.graph[id].name, EventKind::Ended(None));
+    }
+}
+
+impl Planner<'_, '_> {
+    fn outcome_of(&self, id: TaskId, diff: Diff) -> Outcome {
+        self.host.outcome_of(id, diff, Status::WouldChange)
+    }
+
+    fn known_after(&self, blocker: TaskId) -> Outcome {
+        Outcome::because(Status::KnownAfter, self.host.graph[blocker].name.clone())
+    }
+
+    async fn preview_together(&self, id: TaskId) -> Result<Outcome> {
+        let step = match exchange_offers(self.host, self.seats, id).await? {
+            Ok(step) => step,
+            Err(skipped) => return Ok(skipped),
+        };
+        let _turn = self.seats.turn().await;
+        Ok(self.outcome_of(id, self.host.assess(id, &with_peers(&step, self.seats, id)).await?))
     }
 
     /// The host is not yet as the task will find it, so only some answers can be trusted.
     async fn preview_behind(&self, id: TaskId, changes: &[TaskId]) -> Outcome {
-        let (task, unknown) = (&self.graph[id], self.known_after(changes[0]));
-        if !task.is_for(self.link.host) {
-            return Outcome::because(Status::Skipped, "the host is not in its groups");
-        }
-        let visible = self.graph.visible_to(id);
+        let (host, task, unknown) = (self.host, &self.host.graph[id], self.known_after(changes[0]));
+        let visible = host.graph.visible_to(id);
         if let Some(source) =
             changes.iter().find(|change| task.uses("tasks") && visible.contains(change))
         {
             return self.known_after(*source);
         }
-        let step = match self.step(id) {
+        let step = match host.step(id) {
             Ok(Ok(step)) => step,
-            Ok(Err(why)) if !task.condition_uses("facts") => {
-                return Outcome::because(Status::Skipped, why);
-            }
+            Ok(Err(skipped)) if !task.condition_uses("facts") => return skipped,
             _ => return unknown,
         };
         let is_certain = step.situation.is_owed() || task.always;
         if task.is_check || task.kind.role == Role::Opaque && !is_certain {
             return unknown;
         }
-        let own = self.locks_of(id);
-        let is_files = |id: TaskId| self.graph[id].kind.role == Role::Files;
         let same_file = |change: &&TaskId| {
-            is_files(**change) && self.locks_of(**change).iter().any(|lock| own.contains(lock))
+            self.only_writes_files(**change) && host.tasks.borrow().share_a_lock(id, **change)
         };
         if let Some(writer) = changes.iter().find(same_file) {
             return self.known_after(*writer);
         }
-        let holds_it = |lock: &Lock| {
-            own.iter().any(|own| matches!((own, lock), (Lock::Path(own), Lock::Path(other)) if own.starts_with(other)))
-        };
-        let is_unrelated = |change: &TaskId| {
-            is_files(id)
-                && is_files(*change)
-                && self.status(*change) == Some(Status::WouldChange)
-                && !self.locks_of(*change).iter().any(holds_it)
-        };
-        match self.assess(id, &step).await {
-            Ok(diff) if !diff.is_clean() || changes.iter().all(is_unrelated) => {
+        match host.assess(id, &step).await {
+            Ok(diff) if !diff.is_clean() || changes.iter().all(|it| self.leaves_alone(*it, id)) => {
                 self.outcome_of(id, diff)
             }
             _ => unknown,
         }
     }
 
-    /// For a cross-host task, which has to be asked whatever is upstream.
-    pub fn doubt(&self, id: TaskId, outcome: Result<Outcome>) -> Result<Outcome> {
-        match (self.first_change_upstream(id), &outcome) {
-            (Some(blocker), Err(_) | Ok(Outcome { status: Status::Ok, .. })) => {
-                Ok(self.known_after(blocker))
-            }
-            _ => outcome,
-        }
+    fn only_writes_files(&self, id: TaskId) -> bool {
+        self.host.graph[id].kind.role == Role::Files
+    }
+
+    /// Whether `change` is known not to touch what the task `id` looks at.
+    fn leaves_alone(&self, change: TaskId, id: TaskId) -> bool {
+        let tasks = self.host.tasks.borrow();
+        let holds_it = |lock: &Lock| {
+            tasks.locks_of(id).iter().any(|own| matches!((own, lock), (Lock::Path(own), Lock::Path(other)) if own.starts_with(other)))
+        };
+        self.only_writes_files(id)
+            && self.only_writes_files(change)
+            && tasks.status(change) == Some(Status::WouldChange)
+            && !tasks.locks_of(change).iter().any(holds_it)
     }
 }

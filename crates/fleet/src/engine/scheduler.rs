@@ -12,16 +12,34 @@ use futures_util::future::LocalBoxFuture;
 use futures_util::stream::FuturesUnordered;
 use futures_util::{FutureExt, StreamExt};
 
-use super::board::Board;
-use super::cross_host::Seats;
+use super::host_run::HostRun;
+use super::meetings::Seats;
 use crate::config::TaskId;
-use crate::events::EventKind;
 use crate::interrupt;
-use crate::report::{HostReport, Outcome, Status, TaskReport};
+use crate::report::{Outcome, Status};
 
 /// Asking in the task's own turn mends these.
 const ASKED_AGAIN: [ErrorKind; 3] =
     [ErrorKind::Lost, ErrorKind::NeedsPassword, ErrorKind::NeedsUpload];
+
+/// What is done with a task whose turn has come: the planner's way, or the applier's.
+pub trait Mode {
+    /// `seen` is what asking ahead found. `reboots` are those whose upstream work is all done.
+    async fn perform(
+        &self,
+        id: TaskId,
+        seen: Option<Result<Diff>>,
+        reboots: &[TaskId],
+    ) -> Result<Outcome>;
+
+    /// Whether an answer that the host gives now will still hold in the task's turn.
+    fn may_ask_ahead(&self, id: TaskId) -> bool;
+
+    fn task_ended(&self, id: TaskId, outcome: &Outcome);
+
+    /// The host has no task left that could disrupt it, nor a check that follows one.
+    fn rollout_ended(&self) {}
+}
 
 enum Stage {
     /// `may_ask_ahead` is false once that has been tried.
@@ -40,77 +58,37 @@ enum Progress {
     Finished(Outcome),
 }
 
-struct Scheduler<'a> {
-    board: &'a Board<'a>,
+struct Scheduler<'a, 'pass, M> {
+    host: &'a HostRun<'pass>,
+    mode: &'a M,
     seats: &'a Seats<'a>,
     stages: BTreeMap<TaskId, Stage>,
     in_flight: FuturesUnordered<LocalBoxFuture<'a, (TaskId, Progress)>>,
     /// The unfinished tasks that could disrupt the host, and the checks that follow them.
     rollout: BTreeSet<TaskId>,
-    has_left_gate: bool,
+    has_ended_rollout: bool,
     rebooting: bool,
 }
 
-impl Board<'_> {
-    pub async fn run(self) -> HostReport {
-        let name = self.link.host.name.clone();
-        let seats = self.pass.meetings.seats(self.place);
-        let opened = self.open().await;
-        self.answer_roll_call(opened.is_ok());
-        if let Err(error) = opened {
-            return HostReport { name, error: Some(error), ..HostReport::default() };
-        }
-        let read_state = async {
-            if self.applying() {
-                let _ = self.state_before().await;
-            }
-        };
-        futures_util::future::join(read_state, Scheduler::new(&self, &seats).run()).await;
-        drop(seats);
-        if self.applying() {
-            // If this is lost, the next run is only more careful.
-            let _ = self.record_rollout().await;
-        }
-        self.link.python.replace(self.interpreter());
-
-        let before = self.before.get().and_then(|state| state.clone().ok());
-        let after = match self.was_touched.get() {
-            true => {
-                futures_util::future::join(self.link.snapshot(), self.refresh_facts()).await.0.ok()
-            }
-            false => before.clone(),
-        };
-        let debts = self.unpaid_debts();
-        let mut outcomes = self.outcomes.take();
-        let tasks = self.graph.order().iter().filter_map(|id| {
-            let task = &self.graph[*id];
-            Some(TaskReport {
-                name: task.name.clone(),
-                kind: task.kind.name.into(),
-                outcome: outcomes.remove(id)?,
-            })
-        });
-        HostReport { name, error: None, tasks: tasks.collect(), debts, before, after }
-    }
+/// Returns once every task has an outcome in the host's table.
+pub async fn run(host: &HostRun<'_>, seats: &Seats<'_>, mode: &impl Mode) {
+    let stages = host.graph.order().iter().map(|id| (*id, Stage::Waiting { may_ask_ahead: true }));
+    let mut rollout = host.graph.rollout().clone();
+    rollout.retain(|id| host.graph[*id].is_for(host.link.host));
+    let scheduler = Scheduler {
+        host,
+        seats,
+        mode,
+        stages: stages.collect(),
+        in_flight: FuturesUnordered::new(),
+        rollout,
+        has_ended_rollout: false,
+        rebooting: false,
+    };
+    scheduler.run().await;
 }
 
-impl<'a> Scheduler<'a> {
-    fn new(board: &'a Board<'a>, seats: &'a Seats<'a>) -> Self {
-        let stages =
-            board.graph.order().iter().map(|id| (*id, Stage::Waiting { may_ask_ahead: true }));
-        let mut rollout = board.graph.rollout().clone();
-        rollout.retain(|id| board.graph[*id].is_for(board.link.host));
-        Self {
-            board,
-            seats,
-            stages: stages.collect(),
-            in_flight: FuturesUnordered::new(),
-            rollout,
-            has_left_gate: false,
-            rebooting: false,
-        }
-    }
-
+impl<M: Mode> Scheduler<'_, '_, M> {
     async fn run(mut self) {
         loop {
             self.start_what_can_start();
@@ -128,7 +106,7 @@ impl<'a> Scheduler<'a> {
     }
 
     fn start_what_can_start(&mut self) {
-        let graph = self.board.graph;
+        let graph = self.host.graph;
         let mut reboots = Vec::new();
         let mut cross_host = Vec::new();
         for &id in graph.order() {
@@ -153,8 +131,8 @@ impl<'a> Scheduler<'a> {
             }
         }
         if self.rollout.is_empty() {
-            if !std::mem::replace(&mut self.has_left_gate, true) {
-                self.board.pass.gate.leave(&self.board.link.host.name, self.board.passage.take());
+            if !std::mem::replace(&mut self.has_ended_rollout, true) {
+                self.mode.rollout_ended();
             }
             self.seats.end_rollout();
             cross_host.into_iter().for_each(|id| self.start(id));
@@ -168,36 +146,18 @@ impl<'a> Scheduler<'a> {
 
     /// Why a task whose turn has come can't run.
     fn obstacle(&self, id: TaskId) -> Option<Outcome> {
-        let (graph, outcomes) = (self.board.graph, self.board.outcomes.borrow());
-        let blocker = |wanted: &[Status]| {
-            graph
-                .dependencies(id)
-                .iter()
-                .map(|before| (&graph[*before].name, &outcomes[before]))
-                .find(|(_, outcome)| wanted.contains(&outcome.status))
-        };
-        if let Some((name, outcome)) = blocker(&[Status::Failed, Status::Blocked]) {
-            let first = outcome.reason.clone().filter(|_| outcome.status == Status::Blocked);
-            return Some(Outcome::because(
-                Status::Blocked,
-                first.unwrap_or_else(|| format!("{name} failed")),
-            ));
+        let tasks = self.host.tasks.borrow();
+        match tasks.stopped_upstream(id) {
+            Some(blocked) if blocked.status == Status::Blocked => Some(blocked),
+            _ if interrupt::is_requested() => Some(Outcome::interrupted()),
+            // At once: were it to wait for its turn, its host's peers might be waiting for that host.
+            held => held.or_else(|| tasks.out_of_groups(id)),
         }
-        if interrupt::is_requested() {
-            return Some(Outcome::interrupted());
-        }
-        let held = blocker(&[Status::Held])
-            .map(|(name, _)| Outcome::because(Status::Held, format!("it waits for {name}")));
-        // At once: were it to wait for its turn, its host's peers might be waiting for that host.
-        held.or_else(|| {
-            (!graph[id].is_for(self.board.link.host))
-                .then(|| Outcome::because(Status::Skipped, "the host is not in its groups"))
-        })
     }
 
     /// Says whether the question is now on its way.
     fn ask_ahead(&mut self, id: TaskId) -> bool {
-        let (board, graph) = (self.board, self.board.graph);
+        let (host, graph) = (self.host, self.host.graph);
         let task = &graph[id];
         if !matches!(self.stages[&id], Stage::Waiting { may_ask_ahead: true })
             || task.kind.role == Role::CrossHost
@@ -205,7 +165,7 @@ impl<'a> Scheduler<'a> {
             return false;
         }
         let is_settled =
-            |id: &TaskId| matches!(board.status(*id), Some(Status::Ok | Status::Skipped));
+            |id: &TaskId| matches!(host.status(*id), Some(Status::Ok | Status::Skipped));
         let mut after = Vec::new();
         for before in graph.dependencies(id).iter().filter(|before| !is_settled(before)) {
             match self.stages[before] {
@@ -214,16 +174,15 @@ impl<'a> Scheduler<'a> {
             }
         }
         let needs_more = task.uses("tasks") && !graph.visible_to(id).iter().all(is_settled)
-            || task.uses("facts") && board.was_touched.get()
-            || !board.causes(id).is_empty()
-            || !board.applying() && board.first_change_upstream(id).is_some();
+            || !host.causes(id).is_empty()
+            || !self.mode.may_ask_ahead(id);
         if needs_more || interrupt::is_requested() {
             return false;
         }
         // A skip holds only if nothing upstream changes the facts, so it waits for its turn.
-        let Ok(Ok(step)) = board.step(id) else { return false };
+        let Ok(Ok(step)) = host.step(id) else { return false };
         let Some(call) =
-            board.link.handle.try_send(AssessAfter { step, after }, &board.call_options(id))
+            host.link.handle.try_send(AssessAfter { step, after }, &host.call_options(id))
         else {
             return false;
         };
@@ -239,10 +198,10 @@ impl<'a> Scheduler<'a> {
     }
 
     fn take_answer(&mut self, id: TaskId, answer: Option<Result<Diff>>) {
-        let has_debt = self.board.debts.borrow().is_owed(&self.board.graph[id].name);
+        let has_debt = self.host.journal.debts().is_owed(&self.host.graph[id].name);
         match answer {
             Some(Ok(diff)) if diff.is_clean() && !has_debt => {
-                self.finish(id, self.board.outcome_of(id, diff))
+                self.finish(id, self.host.outcome_of(id, diff, Status::Ok))
             }
             Some(seen) => drop(self.stages.insert(id, Stage::Seen(seen))),
             None => drop(self.stages.insert(id, Stage::Waiting { may_ask_ahead: false })),
@@ -253,37 +212,29 @@ impl<'a> Scheduler<'a> {
         self.start_with(id, Vec::new());
     }
 
-    /// `reboots` are those whose upstream work is all done.
     fn start_with(&mut self, id: TaskId, reboots: Vec<TaskId>) {
         let seen = match self.stages.insert(id, Stage::Running) {
             Some(Stage::Seen(seen)) => Some(seen),
             _ => None,
         };
-        let (board, seats) = (self.board, self.seats);
+        let mode = self.mode;
         let work = async move {
-            let outcome = match board.graph[id].kind.role {
-                Role::CrossHost => board.meet(id, seats).await,
-                _ if !board.applying() => board.preview(id, seen).await,
-                Role::Reboot => board.reboot(id, &reboots).await,
-                _ => board.change(id, seen).await,
-            };
+            let outcome = mode.perform(id, seen, &reboots).await;
             (id, Progress::Finished(outcome.unwrap_or_else(Outcome::failed)))
         };
         self.in_flight.push(work.boxed_local());
     }
 
     fn finish(&mut self, id: TaskId, outcome: Outcome) {
-        let (board, task) = (self.board, &self.board.graph[id]);
-        if self.rollout.remove(&id) && board.applying() {
-            board.judge_passage(id, outcome.status);
+        self.rollout.remove(&id);
+        if self.host.graph[id].kind.role == Role::Reboot
+            && matches!(self.stages[&id], Stage::Running)
+        {
+            self.rebooting = false;
         }
-        self.rebooting &=
-            task.kind.role != Role::Reboot || !matches!(self.stages[&id], Stage::Running);
         self.seats.leave(id);
-        board
-            .link
-            .emit(&task.name, EventKind::Ended(outcome.headline().filter(|_| board.applying())));
-        board.outcomes.borrow_mut().insert(id, outcome);
+        self.mode.task_ended(id, &outcome);
+        self.host.tasks.borrow_mut().finish(id, outcome);
         self.stages.insert(id, Stage::Done);
     }
 }

@@ -25,6 +25,8 @@ pub trait Resource {
     const ACTS_WITHOUT_DEBT: bool = false;
     /// What later tasks can use as `tasks.NAME.OUTPUT`.
     const OUTPUTS: &'static [&'static str] = &[];
+    /// The output that names a Python interpreter, in whose packages the suites look for libraries.
+    const INTERPRETER: Option<&'static str> = None;
     /// Whether its answer to `on_change` is disruptive.
     const DISRUPTS_ON_CHANGE: bool = false;
     /// Whether it needs the `modprobe` tasks upstream.
@@ -146,6 +148,7 @@ pub struct Kind {
     pub sees_modules: bool,
     pub disrupts_on_change: bool,
     pub outputs: &'static [&'static str],
+    pub interpreter: Option<&'static str>,
     pub keys: &'static [(&'static str, Treatment)],
     pub check_keys: KeyRule,
 }
@@ -160,6 +163,7 @@ impl Kind {
             sees_modules: R::SEES_MODULES,
             disrupts_on_change: R::DISRUPTS_ON_CHANGE,
             outputs: R::OUTPUTS,
+            interpreter: R::INTERPRETER,
             keys: R::KEYS,
             check_keys: R::check_keys,
         }

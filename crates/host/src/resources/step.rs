@@ -66,8 +66,17 @@ pub enum Converged {
 }
 
 impl Spec {
-    pub fn as_modprobe(&self) -> Option<&Modprobe> {
-        if let Self::Modprobe(modprobe) = self { Some(modprobe) } else { None }
+    /// Whether [`Situation::add_upstream`] has a use for it.
+    pub fn matters_downstream(&self) -> bool {
+        matches!(self, Self::Modprobe(_))
+    }
+}
+
+impl Situation {
+    pub fn add_upstream(&mut self, spec: &Spec) {
+        if let Spec::Modprobe(module) = spec {
+            self.modules.push(module.clone());
+        }
     }
 }
 

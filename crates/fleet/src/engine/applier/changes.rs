@@ -1,13 +1,18 @@
 //! A task in an apply: its turn, its place in the rollout, its debts, and its retries.
 
+use std::cell::Cell;
 use std::time::Duration;
 
 use fabprov_host::resources::{Converged, Diff, Role, Step};
 use fabprov_model::error::{Error, ErrorKind, Result};
 use fabprov_protocol::request::{Converge, Ticket};
+use tokio::sync::OnceCell;
 
-use super::board::Board;
+use super::locks::Locks;
+use super::permissions::Permissions;
 use crate::config::TaskId;
+use crate::engine::host_run::HostRun;
+use crate::engine::maintenance::Maintenance;
 use crate::events::EventKind;
 use crate::interrupt;
 use crate::report::{Outcome, Status};
@@ -20,26 +25,45 @@ pub fn has_ended(error: &Error) -> bool {
     !error.is(ErrorKind::Stalled) && !error.is(ErrorKind::CutShort)
 }
 
-impl Board<'_> {
-    pub async fn state_before(&self) -> Result<StateId> {
-        self.before.get_or_init(|| self.link.snapshot()).await.clone()
+/// The changes that one host gets in an apply.
+pub struct Changes<'a> {
+    pub host: &'a HostRun<'a>,
+    pub maintenance: Maintenance<'a>,
+    pub permissions: &'a Permissions,
+    locks: Locks,
+    before: OnceCell<Result<StateId>>,
+    has_touched_host: Cell<bool>,
+}
+
+impl<'a> Changes<'a> {
+    pub fn new(
+        host: &'a HostRun<'a>,
+        maintenance: Maintenance<'a>,
+        permissions: &'a Permissions,
+    ) -> Self {
+        let (locks, before, has_touched_host) = Default::default();
+        Self { host, maintenance, permissions, locks, before, has_touched_host }
     }
 
-    /// The task's step with fresh facts, or why this host skips it.
-    pub async fn fresh_step(&self, id: TaskId) -> Result<Result<Step, Outcome>> {
-        if self.graph[id].uses("facts") {
-            self.refresh_facts().await?;
-        }
-        Ok(self.step(id)?.map_err(|why| Outcome::because(Status::Skipped, why)))
+    pub fn has_touched_host(&self) -> bool {
+        self.has_touched_host.get()
+    }
+
+    pub async fn state_before(&self) -> Result<StateId> {
+        self.before.get_or_init(|| self.host.link.snapshot()).await.clone()
     }
 
     /// `seen` is what asking ahead found.
-    pub async fn change(&self, id: TaskId, mut seen: Option<Result<Diff>>) -> Result<Outcome> {
-        let task = &self.graph[id];
+    pub async fn converge_with_retries(
+        &self,
+        id: TaskId,
+        mut seen: Option<Result<Diff>>,
+    ) -> Result<Outcome> {
+        let task = &self.host.graph[id];
         let mut failures = 0;
         loop {
             let attempt = async {
-                match self.fresh_step(id).await? {
+                match self.host.fresh_step(id).await? {
                     Ok(step) => self.converge(id, &step, seen.take()).await,
                     Err(skipped) => Ok(skipped),
                 }
@@ -49,7 +73,7 @@ impl Board<'_> {
                 last => return last,
             };
             failures += 1;
-            self.link.emit(
+            self.host.link.emit(
                 &task.name,
                 EventKind::Started(format!("retry {failures} of {}: {error}", task.retries)),
             );
@@ -64,22 +88,19 @@ impl Board<'_> {
         step: &Step,
         mut seen: Option<Result<Diff>>,
     ) -> Result<Outcome> {
-        let task = &self.graph[id];
+        let task = &self.host.graph[id];
+        let locks = self.host.tasks.borrow().locks_of(id).to_vec();
         // A look from outside the task's locks may have caught another task halfway.
-        seen.take_if(|seen| seen.is_err() && !self.locks_of(id).is_empty());
+        seen.take_if(|seen| seen.is_err() && !locks.is_empty());
         let mut may_disrupt = false;
         loop {
-            let turn = self.locks.take(self.locks_of(id)).await;
-            self.refuse_stalled_locks(id)?;
+            let turn = self.locks.take(locks.clone()).await;
+            self.host.tasks.borrow().refuse_stalled_locks(id)?;
             let diff = match seen.take() {
                 Some(seen) => seen?,
-                None => self.assess(id, step).await?,
+                None => self.host.assess(id, step).await?,
             };
-            let converged = match diff
-                .disruptive
-                .clone()
-                .or(task.disruptive.then(|| "it is marked disruptive".into()))
-            {
+            let converged = match self.host.why_disruptive(id, &diff) {
                 _ if diff.is_clean() => Converged::Done(diff.clone()),
                 _ if interrupt::is_requested() => return Ok(Outcome::interrupted()),
                 Some(why) if !may_disrupt => Converged::WouldDisrupt(why),
@@ -88,14 +109,17 @@ impl Board<'_> {
                     if may_disrupt && let Some(obstacle) = self.busy().await? {
                         return Ok(self.held(id, diff, obstacle));
                     }
+                    if interrupt::is_requested() {
+                        return Ok(Outcome::interrupted());
+                    }
                     self.make_change(id, step, &diff, may_disrupt).await?
                 }
             };
             drop(turn);
             match converged {
                 Converged::Done(done) => {
-                    self.edit_debts(|debts| debts.pay(&task.name)).await?;
-                    return Ok(self.outcome_of(id, done));
+                    self.host.journal.record(|debts| debts.pay(&task.name)).await?;
+                    return Ok(self.host.outcome_of(id, done, Status::Changed));
                 }
                 Converged::WouldDisrupt(why) => match self.wait_for_place(id).await? {
                     Ok(()) => may_disrupt = true,
@@ -111,45 +135,59 @@ impl Board<'_> {
     }
 
     pub fn held(&self, id: TaskId, diff: Diff, obstacle: String) -> Outcome {
-        Outcome { status: Status::Held, reason: Some(obstacle), ..self.outcome_of(id, diff) }
+        Outcome {
+            status: Status::Held,
+            reason: Some(obstacle),
+            ..self.host.outcome_of(id, diff, Status::Held)
+        }
     }
 
-    /// A task that stalled keeps its locks for the rest of the run.
-    fn refuse_stalled_locks(&self, id: TaskId) -> Result<()> {
-        let own = self.locks_of(id);
-        for stalled in self.stalled.borrow().iter() {
-            if self.locks_of(*stalled).iter().any(|lock| own.contains(lock)) {
-                let other = &self.graph[*stalled].name;
-                return Err(Error::new(format!(
-                    "it works on the same things as `{other}`, which may still be running"
-                ))
-                .hint("apply again once that has ended")
-                .of_kind(ErrorKind::Stalled));
-            }
+    /// Waits at the gate. The inner error says why the step has to be held back.
+    pub async fn wait_for_place(&self, id: TaskId) -> Result<Result<(), String>> {
+        if !self.host.graph.rollout().contains(&id) {
+            return Err(Error::new(
+                "it turns out to be disruptive, but comes after a cross-host task",
+            )
+            .hint("cross-host tasks wait until the rollout has ended: put this one before them"));
         }
-        Ok(())
+        if !self.maintenance.is_open() {
+            let stage = EventKind::Started("waiting for its turn in the rollout".into());
+            self.host.link.emit(&self.host.graph[id].name, stage);
+        }
+        let answer = interrupt::unless_requested(self.maintenance.enter()).await;
+        Ok(answer.unwrap_or_else(|| Err("interrupted".into())))
+    }
+
+    /// Why the host must not be disturbed now.
+    pub async fn busy(&self) -> Result<Option<String>> {
+        if self.permissions.force {
+            return Ok(None);
+        }
+        let link = self.host.link;
+        let users = link.handle.users(&link.shared.daemons).await?;
+        Ok((!users.is_empty())
+            .then(|| format!("the host is busy ({}); --force overrides this", users.join("; "))))
     }
 
     /// Writes down what the change will leave owed, and returns the debtors that were not yet.
     pub async fn prepare_change(&self, id: TaskId, disrupts: bool) -> Result<Vec<&str>> {
         self.state_before().await?;
-        self.was_touched.set(true);
-        let (cause, boot) = (&self.graph[id].name, &self.link.facts().boot_id);
-        let debtors = self.debtors(id).into_iter().map(|debtor| self.graph[debtor].name.as_str());
-        let new =
-            debtors.filter(|debtor| !self.debts.borrow().causes(debtor).contains(cause)).collect();
-        self.owe_for(id);
-        let downstream = self.graph.descendants(id).into_iter().map(|id| &self.graph[id]);
+        self.has_touched_host.set(true);
+        let (cause, boot) = (&self.host.graph[id].name, &self.host.link.facts().boot_id);
+        let new = self.host.owe_for(id);
+        let downstream = self.host.graph.descendants(id).into_iter().map(|id| &self.host.graph[id]);
         let reboots = downstream.filter(|task| task.kind.role == Role::Reboot);
-        self.edit_debts(|debts| {
-            reboots.for_each(|reboot| debts.renew(&reboot.name, boot));
-            if disrupts {
-                debts.unproven.insert(cause.clone());
-            }
-        })
-        .await?;
+        self.host
+            .journal
+            .record(|debts| {
+                reboots.for_each(|reboot| debts.renew(&reboot.name, boot));
+                if disrupts {
+                    debts.unproven.insert(cause.clone());
+                }
+            })
+            .await?;
         if disrupts {
-            self.use_place();
+            self.maintenance.begin_work();
         }
         Ok(new)
     }
@@ -161,14 +199,14 @@ impl Board<'_> {
         expected: &Diff,
         may_disrupt: bool,
     ) -> Result<Converged> {
-        let task = &self.graph[id];
+        let task = &self.host.graph[id];
         let new_debtors = self.prepare_change(id, may_disrupt).await?;
-        self.link.emit(&task.name, EventKind::Started(expected.summary()));
+        self.host.link.emit(&task.name, EventKind::Started(expected.summary()));
         let ticket = Ticket::default();
-        let result = self.call(id, Converge { step: step.clone(), may_disrupt, ticket }).await;
-        self.link.facts_are_stale.set(true);
+        let result = self.host.call(id, Converge { step: step.clone(), may_disrupt, ticket }).await;
+        self.host.link.facts_are_stale.set(true);
         if result.as_ref().is_err_and(|error| error.is(ErrorKind::Stalled)) {
-            self.stalled.borrow_mut().push(id);
+            self.host.tasks.borrow_mut().mark_stalled(id);
         }
         // A debt for a change that never happened could cost a needless reboot.
         let nothing_changed = match &result {
@@ -176,13 +214,17 @@ impl Board<'_> {
             Ok(converged) => matches!(converged, Converged::WouldDisrupt(_)),
             // The step may still be running.
             Err(error) if task.kind.role == Role::Opaque || !has_ended(error) => false,
-            Err(_) => self.assess(id, step).await.is_ok_and(|now| now.changes == expected.changes),
+            Err(_) => {
+                self.host.assess(id, step).await.is_ok_and(|now| now.changes == expected.changes)
+            }
         };
         if nothing_changed {
-            self.edit_debts(|debts| {
-                new_debtors.iter().for_each(|debtor| debts.forgive(debtor, &task.name))
-            })
-            .await?;
+            self.host
+                .journal
+                .record(|debts| {
+                    new_debtors.iter().for_each(|debtor| debts.forgive(debtor, &task.name))
+                })
+                .await?;
         }
         result
     }

@@ -196,6 +196,7 @@ impl Resource for Pip {
     const ACTS_WITHOUT_DEBT: bool = true;
     const WATCHED: bool = true;
     const OUTPUTS: &'static [&'static str] = &["python", "site_packages"];
+    const INTERPRETER: Option<&'static str> = Some("python");
 
     fn check_keys(has: &dyn Fn(&str) -> bool) -> Result<()> {
         match has("packages") == has("editable") {
