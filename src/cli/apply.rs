@@ -23,6 +23,10 @@ pub struct Apply {
     #[command(flatten)]
     hosts: Hosts,
 
+    /// Only this machine, with no SSH
+    #[arg(long)]
+    local: bool,
+
     /// Do not show the plan and ask first
     #[arg(long, short)]
     yes: bool,
@@ -92,7 +96,7 @@ impl Apply {
     }
 
     pub(super) async fn run(self, json: bool) -> Result<Exit> {
-        let project = self.hosts.load()?;
+        let project = self.hosts.load_for(self.local)?;
         require_hosts(&project)?;
         let orders = self.debts.orders(&project)?;
         let accepted_broken = self.accepted_broken(&project)?;

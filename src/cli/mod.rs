@@ -140,7 +140,12 @@ struct Hosts {
 
 impl Hosts {
     fn load(&self) -> Result<Project> {
-        let selection = Selection { limit: self.limit.clone(), vars: self.vars.clone() };
+        self.load_for(false)
+    }
+
+    /// With `local`, the project's one host is this machine.
+    fn load_for(&self, local: bool) -> Result<Project> {
+        let selection = Selection { limit: self.limit.clone(), vars: self.vars.clone(), local };
         let project = Project::load(&self.inventory, &selection)?;
         for warning in &project.warnings {
             tell(&format!("warning: {}\n", ui::text::printable(warning)));
@@ -233,6 +238,9 @@ fn refuse(error: &Error, json: bool) -> Exit {
 
 #[tokio::main]
 pub async fn main() -> ExitCode {
+    if let Some(exit) = fabprov_fleet::transport::serve_as_askpass() {
+        return exit;
+    }
     let Cli { command, json } = Cli::parse();
     // Each host costs a socket, and the usual soft limit is 1,024 or less.
     let files = nix::sys::resource::Resource::RLIMIT_NOFILE;

@@ -17,6 +17,10 @@ pub struct Plan {
     #[command(flatten)]
     hosts: Hosts,
 
+    /// Only this machine, with no SSH
+    #[arg(long)]
+    local: bool,
+
     /// Exit with 3 if anything would or might change
     #[arg(long)]
     check: bool,
@@ -45,7 +49,7 @@ pub fn print_as_json(hosts: &[HostReport], exit: Exit) {
 
 impl Plan {
     pub(super) async fn run(self, json: bool) -> Result<Exit> {
-        let project = self.hosts.load()?;
+        let project = self.hosts.load_for(self.local)?;
         require_hosts(&project)?;
         let orders = self.debts.orders(&project)?;
         let suites = SuiteOptions::default().load(Some(&project))?;

@@ -13,11 +13,16 @@ pub fn ask_operator(question: Question) -> Option<String> {
         Question::SudoPassword => std::env::var("FABPROV_SUDO_PASSWORD")
             .ok()
             .or_else(|| on_terminal("sudo password for the hosts: ")),
-        Question::Passphrase(key) => {
-            let prompt = format!("Passphrase for {}: ", key.display());
-            on_terminal(&prompt).or_else(|| through_askpass(&prompt))
-        }
+        Question::SshPassword => std::env::var("FABPROV_SSH_PASSWORD")
+            .ok()
+            .or_else(|| as_ssh_would("SSH password for the hosts: ")),
+        Question::OfSsh(prompt) => as_ssh_would(&ui::text::printable(&prompt)),
+        Question::Passphrase(key) => as_ssh_would(&format!("Passphrase for {}: ", key.display())),
     }
+}
+
+fn as_ssh_would(prompt: &str) -> Option<String> {
+    on_terminal(prompt).or_else(|| through_askpass(prompt))
 }
 
 fn on_terminal(prompt: &str) -> Option<String> {

@@ -197,7 +197,33 @@ fn one_lock_covers_runs_with_and_without_root() {
     assert!(first.wait().unwrap().success());
 }
 
-#[path = "cost.rs"]
-mod cost;
-#[path = "debts.rs"]
-mod debts;
+/// It waits for a step that never ends, and so uses time but no CPU.
+#[test]
+fn a_step_that_hangs_is_not_retried_and_keeps_its_locks_and_the_reboot_back() {
+    let Some(lab) = Lab::hosts(1) else { return };
+    lab.playbook("[tasks.a]\nfile.path = '~/a'");
+    lab.apply(0);
+    // A STAND-IN for a dead mount: opening this pipe never returns.
+    lab.host(1)
+        .user_sh("for turn in .local/state/fabprov/turns/*; do rm $turn; mkfifo $turn; done");
+    lab.playbook(
+        "[tasks.a]\ntimeout = '1s'\nretries = 3\nfile = { path = '~/a', content = 'new' }\n\
+         [tasks.slow]\ncommand = { run = 'sleep 5', always = true }\n\
+         [tasks.same]\nafter = 'slow'\nline = { path = '~/a', line = 'more' }\n\
+         [tasks.reboot]\non_change = 'slow'\nreboot = {}",
+    );
+    let run =
+        lab.apply(1).says(&["it hangs past its timeout", "it works on the same things as `a`"]);
+    assert!(!run.stderr.contains("retry"), "{run}");
+    assert_eq!(run.task(1, "reboot")["reason"], "`a` may still be running");
+    assert_eq!(lab.host(1).boots(), 1);
+}
+
+#[test]
+fn a_reboot_from_outside_during_a_step_fails_it_and_is_named() {
+    let Some(lab) = Lab::hosts(1) else { return };
+    let controller = start_long_step(&lab);
+    lab.host(1).reboot();
+    finish(&lab, controller).expect_code(1).says(&["the host rebooted during this task"]);
+    assert_eq!(lab.host(1).sh("wc -l </root/runs"), "1\n");
+}

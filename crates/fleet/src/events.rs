@@ -23,6 +23,10 @@ pub enum EventKind {
 /// What only the operator can answer.
 pub enum Question {
     SudoPassword,
+    /// Of the login on the hosts.
+    SshPassword,
+    /// Any other, in the words of the system's ssh.
+    OfSsh(String),
     /// Of this key file.
     Passphrase(std::path::PathBuf),
 }

@@ -11,7 +11,8 @@ use super::template::{Vars, read_vars};
 use super::{Host, SshSettings, expand_hosts};
 
 const OWN_KEYS: [&str; 6] = ["address", "fabric_address", "groups", "hcas", "vars", "ssh"];
-const SSH_KEYS: [&str; 8] = [
+const SSH_KEYS: [&str; 9] = [
+    "client",
     "user",
     "port",
     "identity_file",

@@ -20,8 +20,18 @@ pub enum HostKeys {
     Strict,
 }
 
+#[derive(Clone, Copy, Debug, Default, PartialEq, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum SshClient {
+    #[default]
+    Builtin,
+    /// The system's `ssh`.
+    Openssh,
+}
+
 #[derive(Clone, Debug, Default, Deserialize)]
 pub struct SshSettings {
+    pub client: Option<SshClient>,
     pub user: Option<String>,
     pub port: Option<NonZeroU16>,
     pub identity_file: Option<PathBuf>,
@@ -71,6 +81,7 @@ impl SshSettings {
     pub(super) fn or(self, base: &Self) -> Self {
         let base = base.clone();
         Self {
+            client: self.client.or(base.client),
             user: self.user.or(base.user),
             port: self.port.or(base.port),
             identity_file: self.identity_file.or(base.identity_file),

@@ -101,7 +101,8 @@ impl Inventory {
         }
     }
 
-    pub fn load(path: &Path) -> Result<Self> {
+    /// With `local`, one that lists no hosts gets this machine.
+    pub fn load(path: &Path, local: bool) -> Result<Self> {
         let source = Source::read(path)
             .map_err(|error| error.hint("`fabprov init HOST...` writes an inventory"))?;
         let root = Node::parse(&source)?;
@@ -124,6 +125,8 @@ impl Inventory {
         }
         let ssh = root.get("ssh").map(SshSettings::read).transpose()?.unwrap_or_default();
         let hosts = read_hosts(&root, &ssh, &group_vars)?;
+        let hosts =
+            if local && hosts.is_empty() { vec![super::this_machine::unlisted()] } else { hosts };
         let [slurm, kubernetes] = ["slurm", "kubernetes"].map(|key| root.get(key).cloned());
         if hosts.is_empty() && slurm.is_none() && kubernetes.is_none() {
             return Err(Error::new(format!("{} lists no hosts", path.display()))

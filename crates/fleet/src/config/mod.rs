@@ -18,12 +18,13 @@ mod shell;
 mod sources;
 mod task;
 mod template;
+mod this_machine;
 mod units;
 mod warnings;
 
 pub use document::Node;
 pub use graph::{Graph, TaskId};
-pub use hosts::{Host, HostKeys, SshSettings, expand_hosts, host_list, split_host_list};
+pub use hosts::{Host, HostKeys, SshClient, SshSettings, expand_hosts, host_list, split_host_list};
 pub use inventory::{Inventory, Rollout};
 pub use playbook::{COPY_OF, bundled_playbook, bundled_playbooks};
 pub use project::{Project, Selection};

@@ -13,11 +13,12 @@ use super::playbook::Playbooks;
 use super::template::{MOST_RESULTS_KEPT, SharedScope, root_of};
 use super::{Graph, Host, Inventory, Scope, Task, suggest, warnings};
 
-/// `--limit` and `--var`.
+/// `--limit`, `--var` and `--local`.
 #[derive(Clone, Debug, Default)]
 pub struct Selection {
     pub limit: Vec<String>,
     pub vars: Vec<String>,
+    pub local: bool,
 }
 
 pub struct Project {
@@ -25,6 +26,8 @@ pub struct Project {
     pub graph: Graph,
     /// The hosts that the command is for, each with what its templates see.
     pub hosts: Vec<(Host, Scope)>,
+    /// Its one host is this machine.
+    pub is_local: bool,
     /// The suites that `apply` runs.
     pub suites: Vec<(String, Location)>,
     /// What is allowed, and likely a mistake. One line each.
@@ -33,7 +36,7 @@ pub struct Project {
 
 impl Project {
     pub fn load(path: &Path, selection: &Selection) -> Result<Self> {
-        let inventory = Inventory::load(path)?;
+        let inventory = Inventory::load(path, selection.local)?;
         let mut playbooks = Playbooks::load(&inventory.playbooks)?;
         let mut derived = Derived::new(playbooks.derived)?;
         playbooks.tasks.iter_mut().for_each(|task| derived.add_references(task));
@@ -57,15 +60,16 @@ impl Project {
                 .map(|(name, value)| (name.clone(), value.clone()));
             derived.add_to(Scope::new(vars.collect(), describe(host), all.clone(), shared.clone()))
         };
-        let hosts = select(&inventory.hosts, &selection.limit)?
-            .into_iter()
-            .map(|host| (host.clone(), scope(host)))
-            .collect();
+        let mut chosen = select(&inventory.hosts, &selection.limit)?;
+        if selection.local {
+            chosen = super::this_machine::choose(chosen, !selection.limit.is_empty())?;
+        }
+        let hosts = chosen.into_iter().map(|host| (host.clone(), scope(host))).collect();
         let mut suites = inventory.validate.clone().unwrap_or(playbooks.suites);
         let mut seen = std::collections::HashSet::new();
         suites.retain(|(name, _)| seen.insert(name.clone()));
         let warnings = warnings::find(&inventory, &playbooks.documents, &graph);
-        let project = Self { inventory, graph, hosts, suites, warnings };
+        let project = Self { inventory, graph, hosts, is_local: selection.local, suites, warnings };
         project.check()?;
         Ok(project)
     }

@@ -17,13 +17,13 @@ use super::maintenance::Rollout;
 use super::meetings::Meetings;
 use super::planner;
 use super::unseen::Unseen;
-use crate::config::Project;
+use crate::config::{Host, Project};
 use crate::events::{Ask, Events};
 use crate::profiles::Profiles;
 use crate::report::HostReport;
 use crate::states::States;
 use crate::target::Target;
-use crate::transport::{Connector, Operator, Route};
+use crate::transport::{Connector, Handle, Local, Operator, Route};
 
 pub struct Fleet<'a> {
     project: &'a Project,
@@ -40,10 +40,7 @@ impl<'a> Fleet<'a> {
         ask: Ask,
     ) -> Result<Self> {
         let connector = Connector::new(Operator::new(events.clone(), ask))?;
-        let routes =
-            project.hosts.iter().map(|(host, _)| connector.resolve(&host.address, &host.ssh));
-        let routes = try_join_all(routes).await?;
-        refuse_twins(project, &routes)?;
+        let ways = ways_to_hosts(project, &connector).await?;
         let shared = Rc::new(Shared {
             profiles,
             daemons: project.inventory.busy.ignore.clone(),
@@ -51,7 +48,7 @@ impl<'a> Fleet<'a> {
             run: fastrand::u64(..),
             states: RefCell::default(),
         });
-        let links = project.hosts.iter().zip(routes).map(|((host, scope), route)| {
+        let links = project.hosts.iter().zip(ways).map(|((host, scope), (handle, address))| {
             let tasks = project
                 .graph
                 .order()
@@ -64,8 +61,7 @@ impl<'a> Fleet<'a> {
                     step.spec.resource().add_to_scope(&mut watched);
                 }
             }
-            let address = route.host.clone();
-            Link::new(shared.clone(), host, connector.over_ssh(&host.name, route), address, watched)
+            Link::new(shared.clone(), host, handle, address, watched)
         });
         Ok(Self { project, links: links.collect(), shared })
     }
@@ -122,6 +118,26 @@ impl<'a> Fleet<'a> {
         join_all(self.links.iter().map(|link| link.handle.close())).await;
         self.shared.states.take()
     }
+}
+
+/// Each host's handle, and the address at which the controller reaches it.
+async fn ways_to_hosts(project: &Project, connector: &Connector) -> Result<Vec<(Handle, String)>> {
+    let hosts = || project.hosts.iter().map(|(host, _)| host);
+    if project.is_local {
+        // Tasks start where they would after a login.
+        let here = || Local { folder: Some(fabprov_host::system::home()) };
+        return Ok(hosts()
+            .map(|host| (connector.through(&host.name, here()), host.address.clone()))
+            .collect());
+    }
+    let routes =
+        try_join_all(hosts().map(|host| connector.resolve(&host.address, &host.ssh))).await?;
+    refuse_twins(project, &routes)?;
+    let way = |(host, route): (&Host, Route)| {
+        let address = route.host.clone();
+        (connector.over_ssh(&host.name, route), address)
+    };
+    Ok(hosts().zip(routes).map(way).collect())
 }
 
 fn refuse_twins(project: &Project, routes: &[Route]) -> Result<()> {

@@ -12,11 +12,12 @@ use tokio::time::timeout;
 use super::agent_binary::AgentBinary;
 use super::dialer::Dialer;
 use super::handle::{Connect, Handle};
+use super::openssh::OpenSsh;
 use super::operator::Operator;
 use super::route::Route;
 use super::session::Session;
 use super::{bootstrap, ssh};
-use crate::config::SshSettings;
+use crate::config::{SshClient, SshSettings};
 
 /// A thousand at once would share the CPU so thinly that all of them time out.
 const LOGINS_AT_ONCE: usize = 64;
@@ -54,7 +55,14 @@ impl Connector {
     }
 
     pub fn over_ssh(&self, name: &str, route: Route) -> Handle {
-        self.through(name, ssh::Builtin { client: self.builtin.clone(), route })
+        match route.settings.client.unwrap_or_default() {
+            SshClient::Builtin => {
+                self.through(name, ssh::Builtin { client: self.builtin.clone(), route })
+            }
+            SshClient::Openssh => {
+                self.through(name, OpenSsh { route, operator: self.operator.clone() })
+            }
+        }
     }
 
     pub fn through(&self, name: &str, dialer: impl Dialer + 'static) -> Handle {

@@ -16,8 +16,8 @@ use tokio::process::Child;
 const KEPT_STDERR_BYTES: usize = 4096;
 
 pub trait Dialer: Send + Sync {
-    /// Runs a command line in a shell on the host, within a deadline of its own. It sets
-    /// `has_answered` at the first sign that the host is there.
+    /// Runs a command line in a shell on the host, within a deadline of its own. The script has to
+    /// print before it reads. `has_answered` is set at the first sign that the host is there.
     fn run<'a>(
         &'a self,
         script: &'a str,

@@ -20,7 +20,10 @@ impl Dialer for Local {
     fn run<'a>(&'a self, script: &'a str, _: &'a AtomicBool) -> BoxFuture<'a, Result<Pipes>> {
         Box::pin(async move {
             let mut command = Command::new("/bin/sh");
-            command.args(["-c", script]).env_remove("FABPROV_SUDO_PASSWORD");
+            command
+                .args(["-c", script])
+                .env_remove("FABPROV_SUDO_PASSWORD")
+                .env_remove("FABPROV_SSH_PASSWORD");
             command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped());
             if let Some(folder) = self.folder.as_ref().filter(|folder| folder.is_dir()) {
                 command.current_dir(folder);

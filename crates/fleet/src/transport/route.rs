@@ -16,6 +16,8 @@ const DEFAULT_TIMEOUT: Duration = Duration::from_secs(15);
 
 #[derive(Clone, Debug)]
 pub struct Route {
+    /// As the inventory gives it.
+    pub address: String,
     pub host: String,
     pub port: u16,
     pub user: String,
@@ -29,8 +31,8 @@ pub struct Route {
     pub host_keys: HostKeys,
     pub proxy: Proxy,
     pub timeout: Duration,
-    /// What the jump hosts inherit.
-    settings: SshSettings,
+    /// The inventory's, which the jump hosts inherit.
+    pub settings: SshSettings,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
@@ -158,6 +160,7 @@ impl Route {
                 })
                 .unwrap_or(DEFAULT_TIMEOUT),
             settings: settings.clone(),
+            address: address.into(),
             host,
             port,
             user,
