@@ -10,6 +10,7 @@ pub mod gpu;
 pub mod libraries;
 pub mod nccl;
 pub mod rdma;
+mod state;
 mod system;
 
 use std::io::{self, Write};
@@ -19,21 +20,11 @@ use std::thread;
 use std::time::Duration;
 
 use fabprov_model::bench::{AnyAnswer, AnyCommand, Command, Failure, Outcome};
+use state::opened;
+pub use state::{Run, State};
 
 /// A controller that vanishes without closing its connection leaves no end of input.
 const IDLE_LIMIT: Duration = Duration::from_secs(15 * 60);
-
-/// What a worker holds between commands.
-#[derive(Default)]
-pub struct State {
-    gpu: Option<gpu::Monitored>,
-    end: Option<rdma::End>,
-    rank: Option<nccl::Rank>,
-}
-
-pub trait Run: Command {
-    fn run(self, state: &mut State) -> Outcome<Self::Answer>;
-}
 
 macro_rules! dispatch {
     ($($module:ident::$command:ident -> $answer:ty,)*) => {
@@ -44,10 +35,6 @@ macro_rules! dispatch {
 }
 
 fabprov_model::with_commands!(dispatch);
-
-fn opened<'a, T>(slot: &'a mut Option<T>, what: &str) -> Outcome<&'a mut T> {
-    slot.as_mut().ok_or_else(|| Failure::failed(format!("the worker has not opened {what}")))
-}
 
 pub fn child_main() -> ExitCode {
     let Ok(mut outcomes) = system::take_stdout() else { return ExitCode::FAILURE };

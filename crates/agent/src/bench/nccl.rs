@@ -63,14 +63,14 @@ impl Run for OpenRank {
         // SAFETY: `version` outlives the call.
         checked(unsafe { sys::ncclGetVersion(&mut version) })?;
         let free_bytes = gpu.free_bytes()?;
-        state.rank = Some(Rank { gpu, group: None });
+        state.keep(Rank { gpu, group: None });
         Ok(Opened { version, free_bytes })
     }
 }
 
 impl Run for NewGroup {
     fn run(self, state: &mut State) -> Outcome<GroupId> {
-        opened(&mut state.rank, "a rank")?;
+        state.get::<Rank>("a rank")?;
         let mut id = sys::ncclUniqueId { internal: [0; 128] };
         // SAFETY: `id` outlives the call.
         checked(unsafe { sys::ncclGetUniqueId(&mut id) })?;
@@ -80,7 +80,7 @@ impl Run for NewGroup {
 
 impl Run for Join {
     fn run(self, state: &mut State) -> Outcome<()> {
-        let Rank { gpu, group } = opened(&mut state.rank, "a rank")?;
+        let Rank { gpu, group } = state.get::<Rank>("a rank")?;
         let (input, output) =
             (Buffer::new(gpu, self.max_bytes)?, Buffer::new(gpu, self.max_bytes)?);
         let bytes: [u8; 128] = self.id.0.try_into().map_err(|_| Failure::failed("bad group id"))?;
@@ -100,7 +100,7 @@ const BATCH: usize = 4;
 
 impl Run for Collective {
     fn run(self, state: &mut State) -> Outcome<Timed> {
-        let Rank { gpu, group } = opened(&mut state.rank, "a rank")?;
+        let Rank { gpu, group } = state.get::<Rank>("a rank")?;
         let group = &*opened(group, "a group")?;
         let (input, output) = (group.input.part(0, self.bytes), group.output.part(0, self.bytes));
         let share = input.bytes() / group.ranks;

@@ -192,14 +192,15 @@ impl Task {
         }
         let is_set =
             |node: &Node| !matches!(node.value, Value::Bool(false)) && !node.items().is_empty();
+        let sets = |key: Option<&str>| key.and_then(|key| body.node.get(key)).is_some_and(is_set);
         let task = Self {
             name: entry.key.clone(),
             as_root: node.decode_key("become")?.unwrap_or(kind.needs_root),
             disruptive: node.decode_key("disruptive")?.unwrap_or(false),
             sensitive: node.decode_key("sensitive")?.unwrap_or(false),
             retries: node.decode_key("retries")?.unwrap_or(0),
-            is_check: kind.role == Role::Check || body.node.get("read_only").is_some_and(is_set),
-            always: body.node.get("always").is_some_and(is_set),
+            is_check: kind.role == Role::Check || sets(kind.check_key),
+            always: sets(kind.always_key),
             span: entry.key_span.clone(),
             after: node.names("after")?,
             before: node.names("before")?,
@@ -219,7 +220,7 @@ impl Task {
                 .node
                 .get(key)
                 .or(node.get(key))
-                .is_some_and(|value| is_set(value) || key == "packages")
+                .is_some_and(|value| is_set(value) || kind.may_be_empty.contains(&key))
         };
         (kind.check_keys)(&has).map_err(|error| error.at(task.body.key_span.location()))?;
         Ok(task)

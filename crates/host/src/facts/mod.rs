@@ -21,6 +21,7 @@ pub use network::Network;
 pub use secure_boot::SecureBoot;
 use serde::{Deserialize, Serialize};
 pub use snapshot::{Scope, Section, Snapshot, Values};
+use stack::driver_version;
 
 use crate::system;
 use crate::system::modules::Options;
@@ -157,14 +158,6 @@ impl Os {
             codename: field("VERSION_CODENAME"),
         }
     }
-}
-
-/// The open and the proprietary module word this line differently.
-fn driver_version(text: &str) -> Option<String> {
-    let line = text.lines().find(|line| line.starts_with("NVRM version:"))?;
-    let is_version =
-        |word: &&str| word.contains('.') && word.chars().all(|c| c == '.' || c.is_ascii_digit());
-    line.split_whitespace().find(is_version).map(String::from)
 }
 
 #[cfg(test)]

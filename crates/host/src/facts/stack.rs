@@ -8,7 +8,6 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
-use super::driver_version;
 use crate::system::process::Runner;
 use crate::system::{boot, files, modules, read_value};
 
@@ -254,6 +253,14 @@ fn fabric_manager_version(root: &Path) -> Option<String> {
 fn as_version(word: &str) -> Option<String> {
     let is_version = word.contains('.') && word.split('.').all(|part| part.parse::<u32>().is_ok());
     is_version.then(|| word.to_owned())
+}
+
+/// The open and the proprietary module word this line differently.
+pub(super) fn driver_version(text: &str) -> Option<String> {
+    let line = text.lines().find(|line| line.starts_with("NVRM version:"))?;
+    let is_version =
+        |word: &&str| word.contains('.') && word.chars().all(|c| c == '.' || c.is_ascii_digit());
+    line.split_whitespace().find(is_version).map(String::from)
 }
 
 #[cfg(test)]

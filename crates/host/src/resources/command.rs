@@ -95,6 +95,8 @@ impl Resource for Command {
     type State = State;
 
     const ROLE: Role = Role::Opaque;
+    const CHECK_KEY: Option<&'static str> = Some("read_only");
+    const ALWAYS_KEY: Option<&'static str> = Some("always");
     const ACTS_WITHOUT_DEBT: bool = true;
     const OUTPUTS: &'static [&'static str] = &["stdout", "stderr"];
     const KEYS: &'static [(&'static str, Treatment)] =

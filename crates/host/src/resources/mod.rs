@@ -7,20 +7,23 @@ mod action;
 mod diff;
 mod edited_file;
 mod file_check;
+mod modprobe_keys;
 mod peers;
 mod program;
 mod resource;
+mod situation;
 mod step;
 mod upload;
 
 use action::Action;
 pub use diff::{Change, Diff, Outputs};
-pub use modprobe::Modprobe;
+pub use modprobe_keys::Modprobe;
 pub use peers::{Offer, Peer};
 use resource::{Context, Dispatch, Presence, Resource};
 pub use resource::{Kind, Lock, Role, Treatment};
 use serde::{Deserialize, Serialize};
-pub use step::{Converged, Situation, Step};
+pub use situation::{Converged, Situation};
+pub use step::Step;
 pub use upload::{Received, Upload};
 
 macro_rules! kinds {

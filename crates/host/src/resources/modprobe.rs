@@ -5,33 +5,14 @@ use std::path::{Path, PathBuf};
 use fabprov_model::error::{Error, Result};
 use serde::{Deserialize, Serialize};
 
+use super::modprobe_keys::AtBoot;
+pub use super::modprobe_keys::Modprobe;
 use super::{Action, Context, Diff, Lock, Resource, Role, Situation};
 use crate::facts::Scope;
 use crate::system::files::{Attributes, HostPath};
 use crate::system::modules::{Config, Options};
 use crate::system::text::{TextFile, append, is_plain_name};
 use crate::system::{files, modules};
-
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-#[serde(deny_unknown_fields)]
-pub struct Modprobe {
-    pub module: String,
-    #[serde(default)]
-    options: Options,
-    loaded: Option<bool>,
-    /// The file to keep the options in, if not the usual one.
-    path: Option<HostPath>,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    at_boot: Option<AtBoot>,
-}
-
-/// Unlike `loaded`, these leave the running kernel alone, and so need a reboot.
-#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
-#[serde(rename_all = "lowercase")]
-enum AtBoot {
-    Load,
-    Block,
-}
 
 pub struct State {
     config: Config,

@@ -15,6 +15,7 @@ use fabprov_model::error::{Context as _, Error, Result};
 use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
 
+use super::peers::{Firewall, Listening, Socket};
 use super::{Context, Diff, Offer, Peer, Resource, Role, Situation};
 use crate::system::read_value;
 
@@ -34,32 +35,6 @@ pub struct PortCheck {
     /// Also try a port that the kernel picks, as MPI's, NCCL's and NVSHMEM's start-up do.
     #[serde(default)]
     ephemeral: bool,
-}
-
-#[derive(Clone, Debug, Default, Serialize, Deserialize)]
-pub struct Listening {
-    sockets: Vec<Socket>,
-    /// What our listeners say first, to tell them from another machine at that address.
-    greeting: u64,
-    firewall: Firewall,
-}
-
-#[derive(Clone, Debug, Serialize, Deserialize)]
-struct Socket {
-    port: u16,
-    /// For an ephemeral port, the range that it came from.
-    range: Option<(u16, u16)>,
-    /// False if another program was listening there already.
-    ours: bool,
-}
-
-#[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
-enum Firewall {
-    Ufw,
-    Firewalld,
-    Nftables,
-    #[default]
-    Iptables,
 }
 
 impl Firewall {

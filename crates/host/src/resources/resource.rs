@@ -33,6 +33,11 @@ pub trait Resource {
     const SEES_MODULES: bool = false;
     /// Whether it has a [`Self::watch`].
     const WATCHED: bool = false;
+    /// The key that makes a task of this kind only judge, and the one that makes it act every time.
+    const CHECK_KEY: Option<&'static str> = None;
+    const ALWAYS_KEY: Option<&'static str> = None;
+    /// The keys that count as given even if their list is empty.
+    const MAY_BE_EMPTY: &'static [&'static str] = &[];
     /// The keys that are not plain templates.
     const KEYS: &'static [(&'static str, Treatment)] = &[];
 
@@ -149,6 +154,9 @@ pub struct Kind {
     pub disrupts_on_change: bool,
     pub outputs: &'static [&'static str],
     pub interpreter: Option<&'static str>,
+    pub check_key: Option<&'static str>,
+    pub always_key: Option<&'static str>,
+    pub may_be_empty: &'static [&'static str],
     pub keys: &'static [(&'static str, Treatment)],
     pub check_keys: KeyRule,
 }
@@ -164,6 +172,9 @@ impl Kind {
             disrupts_on_change: R::DISRUPTS_ON_CHANGE,
             outputs: R::OUTPUTS,
             interpreter: R::INTERPRETER,
+            check_key: R::CHECK_KEY,
+            always_key: R::ALWAYS_KEY,
+            may_be_empty: R::MAY_BE_EMPTY,
             keys: R::KEYS,
             check_keys: R::check_keys,
         }

@@ -9,6 +9,7 @@ use cudarc::nvrtc::Ptx;
 use fabprov_model::bench::pattern::{Faults, Pattern, UNIT_BYTES};
 use fabprov_model::bench::{Failure, Outcome};
 
+use super::ptx::NO_FAULTS;
 use super::{Gpu, Span};
 use crate::bench::explain::Explained;
 
@@ -19,44 +20,6 @@ const VERIFY_LOADS: u64 = 4;
 /// The streaming kernels ask for shared memory that they never use. It shrinks L1, and so the loads in
 /// flight, and an H100's memory serves the shorter queue 1% faster. Every thread slot still fills.
 const UNUSED_SHARED_BYTES: u32 = 40 << 10;
-const NO_FAULTS: [u64; 2] = [0, u64::MAX];
-
-pub struct Kernels {
-    fill: CudaFunction,
-    verify: CudaFunction,
-    copy: CudaFunction,
-    compare: CudaFunction,
-    fill_matrix: CudaFunction,
-    verify_product: CudaFunction,
-    fill_terms: CudaFunction,
-    verify_sums: CudaFunction,
-    _tally: CudaSlice<u64>,
-    tally: u64,
-}
-
-impl Kernels {
-    pub fn load(context: &Arc<CudaContext>) -> Outcome<Self> {
-        let load = |ptx: &str| context.load_module(Ptx::from_src(ptx));
-        let memory = load(include_str!("../../../kernels/memory.ptx")).explained()?;
-        let arithmetic = load(include_str!("../../../kernels/arithmetic.ptx")).explained()?;
-        let stream = context.default_stream();
-        let tally = stream.clone_htod(&NO_FAULTS).explained()?;
-        let address = tally.device_ptr(&stream).0;
-        stream.synchronize().explained()?;
-        Ok(Self {
-            fill: memory.load_function("fill").explained()?,
-            verify: memory.load_function("verify").explained()?,
-            copy: memory.load_function("copy").explained()?,
-            compare: memory.load_function("compare").explained()?,
-            fill_matrix: arithmetic.load_function("fill_matrix").explained()?,
-            verify_product: arithmetic.load_function("verify_product").explained()?,
-            fill_terms: arithmetic.load_function("fill_terms").explained()?,
-            verify_sums: arithmetic.load_function("verify_sums").explained()?,
-            _tally: tally,
-            tally: address,
-        })
-    }
-}
 
 fn count(span: Span, element_bytes: usize) -> u64 {
     (span.bytes() / element_bytes) as u64

@@ -3,6 +3,7 @@
 
 mod buffer;
 mod kernels;
+mod ptx;
 
 use std::env;
 use std::ffi::CString;
@@ -12,8 +13,8 @@ pub use buffer::{Buffer, Pinned, Span};
 use cudarc::driver::sys::{self, CUdevice_attribute as Attribute, CUevent_flags, CUresult};
 use cudarc::driver::{CudaContext, CudaStream, DriverError, result};
 use fabprov_model::bench::{Failure, FailureKind, Library, Outcome};
-use kernels::Kernels;
 pub use kernels::MATRIX_TILE;
+use ptx::Kernels;
 
 use crate::bench::explain::{Explain, Explained};
 use crate::bench::libraries;
@@ -28,7 +29,7 @@ pub struct Gpu {
 impl Explain for DriverError {
     fn explain(self) -> Failure {
         let text = self.error_string().map(|text| text.to_string_lossy().into_owned());
-        let message = format!("CUDA self {}: {}", self.0 as u32, text.unwrap_or_default());
+        let message = format!("CUDA error {}: {}", self.0 as u32, text.unwrap_or_default());
         let (kind, hint) = match self.0 {
             CUresult::CUDA_ERROR_OUT_OF_MEMORY | CUresult::CUDA_ERROR_DEVICE_UNAVAILABLE => {
                 (FailureKind::Busy, "run it again when nothing else uses the GPU")

@@ -1,5 +1,6 @@
 //! Benchmarks of one node's GPUs.
 
+mod burn;
 mod gemm;
 mod memory;
 mod nvlinks;
@@ -40,14 +41,14 @@ impl Run for OpenGpu {
             pcie,
             nvlinks: monitor.as_ref().map(telemetry::Monitor::nvlinks).unwrap_or_default(),
         };
-        state.gpu = Some(Monitored { gpu, monitor });
+        state.keep(Monitored { gpu, monitor });
         Ok(rates)
     }
 }
 
 /// Runs `load` on the open GPU while its sensors are sampled.
 fn under_load<T>(state: &mut State, load: impl FnOnce(&Gpu) -> Outcome<T>) -> Outcome<T> {
-    let Monitored { gpu, monitor } = opened(&mut state.gpu, "a GPU")?;
+    let Monitored { gpu, monitor } = state.get::<Monitored>("a GPU")?;
     match monitor {
         Ok(monitor) => monitor.sample_during(|| load(gpu)),
         Err(_) => load(gpu),
@@ -56,37 +57,6 @@ fn under_load<T>(state: &mut State, load: impl FnOnce(&Gpu) -> Outcome<T>) -> Ou
 
 impl Run for ReadTelemetry {
     fn run(self, state: &mut State) -> Outcome<Telemetry> {
-        opened(&mut state.gpu, "a GPU")?.monitor.as_ref().map_err(Clone::clone)?.read()
+        state.get::<Monitored>("a GPU")?.monitor.as_ref().map_err(Clone::clone)?.read()
     }
-}
-
-const PRODUCTS_A_TURN: usize = 500;
-
-impl Run for Burn {
-    fn run(self, state: &mut State) -> Outcome<Timings> {
-        under_load(state, |gpu| {
-            let product =
-                libraries::require(Library::Cublas).ok().map(|()| Product::new(gpu, gemm::SIDE));
-            let product = product.transpose()?;
-            let memory = memory::FreeMemory::take(gpu)?;
-            let (mut products, mut passes) = (Vec::new(), Vec::new());
-            let start = Instant::now();
-            while passes.is_empty() || start.elapsed() < self.duration {
-                if let Some(product) = &product {
-                    products.push(product.measure(PRODUCTS_A_TURN)?);
-                }
-                passes.push(memory.test(1)?);
-            }
-            Ok([products, passes].into_iter().filter_map(sustained).collect())
-        })
-    }
-}
-
-/// The speed of the last quarter of the turns, when the GPU is hottest, and the faults of all.
-fn sustained(turns: Vec<Timing>) -> Option<Timing> {
-    let hot = &turns[turns.len() * 3 / 4..];
-    let stat = Stat::of(hot.iter().map(|turn| turn.stat.median)).ok()?;
-    let mut faults = Faults::default();
-    turns.iter().for_each(|turn| faults += turn.faults);
-    Some(Timing { stat, faults, ..hot.first()?.clone() })
 }

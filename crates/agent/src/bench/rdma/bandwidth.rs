@@ -7,8 +7,8 @@ use fabprov_model::bench::pattern::Faults;
 use fabprov_model::bench::rdma::{Shape, Verify, Write, Written};
 use fabprov_model::stat::Stat;
 
-use super::Link;
-use super::queues::Completion;
+use super::End;
+use super::queues::{Completion, Link};
 use crate::bench::{Run, State, opened};
 
 const WINDOWS: u32 = 10;
@@ -17,7 +17,7 @@ const DRAIN_LIMIT: Duration = Duration::from_millis(100);
 
 impl Run for Write {
     fn run(self, state: &mut State) -> Outcome<Written> {
-        let end = opened(&mut state.end, "a port")?;
+        let end = state.get::<End>("a port")?;
         let full = end.shape;
         let mut link = end.link(self.memory)?;
         let shape = link.ramp_up(full)?;
@@ -92,7 +92,7 @@ impl Link<'_> {
 
 impl Run for Verify {
     fn run(self, state: &mut State) -> Outcome<Faults> {
-        let end = opened(&mut state.end, "a port")?;
+        let end = state.get::<End>("a port")?;
         let bytes = self.shape.buffer_bytes().min(end.shape.buffer_bytes());
         end.link(self.memory)?.local.verify(bytes, self.pattern)
     }

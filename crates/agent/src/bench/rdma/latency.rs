@@ -9,8 +9,8 @@ use fabprov_model::bench::Outcome;
 use fabprov_model::bench::rdma::{Echo, Latency, PING_BYTES, Ping};
 use fabprov_model::stat::{Stat, quantile, sorted};
 
-use super::Link;
-use super::queues::Completion;
+use super::End;
+use super::queues::{Completion, Link};
 use crate::bench::{Run, State, opened};
 
 const WARM_UP: usize = 10;
@@ -21,7 +21,7 @@ const LAST: u32 = u32::MAX;
 
 impl Run for Ping {
     fn run(self, state: &mut State) -> Outcome<Latency> {
-        let mut link = opened(&mut state.end, "a port")?.link(self.memory)?;
+        let mut link = state.get::<End>("a port")?.link(self.memory)?;
         let mut ready = Vec::new();
         let mut ping = |immediate| {
             let sent = Instant::now();
@@ -52,7 +52,7 @@ impl Run for Ping {
 
 impl Run for Echo {
     fn run(self, state: &mut State) -> Outcome<()> {
-        opened(&mut state.end, "a port")?.link(self.memory)?.echo()
+        state.get::<End>("a port")?.link(self.memory)?.echo()
     }
 }
 

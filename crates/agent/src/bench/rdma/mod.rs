@@ -3,6 +3,7 @@
 
 mod address;
 mod bandwidth;
+mod errors;
 mod latency;
 mod queues;
 mod region;
@@ -10,6 +11,7 @@ mod region;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
+use errors::{reason, verbs};
 use fabprov_host::facts::counters;
 use fabprov_host::facts::ports::Port;
 use fabprov_model::bench::rdma::{
@@ -18,7 +20,7 @@ use fabprov_model::bench::rdma::{
 use fabprov_model::bench::{Failure, FailureKind, Library, Outcome};
 use fabprov_model::error::Context;
 use fabprov_model::ports::Changes;
-use queues::Queues;
+use queues::{Link, Queues};
 use region::Region;
 use sideway::ibverbs::device::{DeviceInfo, DeviceList};
 use sideway::ibverbs::device_context::DeviceContext;
@@ -60,7 +62,7 @@ impl Run for OpenPort {
             host: host.remote(),
             gpu: gpu.as_ref().map(|gpu| gpu.as_ref().map(Region::remote).map_err(Clone::clone)),
         };
-        state.end = Some(End {
+        state.keep(End {
             queues,
             host,
             gpu: gpu.and_then(Result::ok),
@@ -98,7 +100,7 @@ impl Run for ReadMtus {
 
 impl Run for Connect {
     fn run(self, state: &mut State) -> Outcome<()> {
-        let end = opened(&mut state.end, "a port")?;
+        let end = state.get::<End>("a port")?;
         end.queues.connect(&end.own, &self.peer)?;
         end.peer = Some(self.peer);
         Ok(())
@@ -107,16 +109,9 @@ impl Run for Connect {
 
 impl Run for ReadCounters {
     fn run(self, state: &mut State) -> Outcome<Changes> {
-        let end = opened(&mut state.end, "a port")?;
+        let end = state.get::<End>("a port")?;
         Ok(counters::changes(&end.counters_before, &counters::read(&end.folder)))
     }
-}
-
-/// The connected queues, with this end's and the peer's memory of one kind.
-struct Link<'a> {
-    queues: &'a mut Queues,
-    local: &'a mut Region,
-    remote: Remote,
 }
 
 impl End {
@@ -129,13 +124,4 @@ impl End {
         };
         Ok(Link { queues: &mut self.queues, local, remote })
     }
-}
-
-/// sideway keeps the system's reason at the end of a chain of sources.
-fn reason(error: &dyn std::error::Error) -> String {
-    error.source().map_or_else(|| error.to_string(), reason)
-}
-
-fn verbs<T>(result: Result<T, impl std::error::Error>, doing: &str) -> Outcome<T> {
-    Ok(result.map_err(|cause| reason(&cause)).context(doing)?)
 }

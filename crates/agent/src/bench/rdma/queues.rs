@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::thread;
 use std::time::{Duration, Instant};
 
-use fabprov_model::bench::rdma::{Endpoint, Route, Shape};
+use fabprov_model::bench::rdma::{Endpoint, Remote, Route, Shape};
 use fabprov_model::bench::{Failure, Outcome};
 use sideway::ibverbs::AccessFlags;
 use sideway::ibverbs::address::AddressHandleAttribute;
@@ -16,7 +16,8 @@ use sideway::ibverbs::queue_pair::{
     SetScatterGatherEntry, WorkRequestFlags,
 };
 
-use super::{Link, verbs};
+use super::errors::verbs;
+use super::region::Region;
 
 /// 4.096 µs × 2¹⁷, or half a second. After seven retries a dead peer is an error.
 const ACK_TIMEOUT: u8 = 17;
@@ -169,6 +170,13 @@ impl Queues {
         }
         Ok(())
     }
+}
+
+/// The connected queues, with this end's and the peer's memory of one kind.
+pub(super) struct Link<'a> {
+    pub(super) queues: &'a mut Queues,
+    pub(super) local: &'a mut Region,
+    pub(super) remote: Remote,
 }
 
 impl Link<'_> {

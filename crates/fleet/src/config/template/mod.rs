@@ -6,6 +6,7 @@ mod filters;
 mod patterns;
 mod references;
 mod scope;
+mod values;
 mod version;
 
 use std::collections::BTreeMap;
@@ -17,54 +18,19 @@ use minijinja::value::{Object, ObjectRepr, ValueKind};
 use minijinja::{Environment, ErrorKind, UndefinedBehavior, Value as Jinja};
 pub use references::{is_under, references, root_of};
 pub use scope::{MOST_RESULTS_KEPT, Scope, SharedScope};
+use values::{MAX_OUTPUT_BYTES, Raw, invalid, is_list, plain_text};
 
 use super::boolean::parse_boolean;
 use super::document::{Entry, Node, Span, Value};
 
 const RESERVED: [&str; 4] = ["host", "hosts", "facts", "tasks"];
 const MAX_INSTRUCTIONS: u64 = 5_000_000;
-const MAX_OUTPUT_BYTES: usize = 32 << 20;
 
 /// Variables are data: a value is never itself read as a template.
 pub type Vars = BTreeMap<String, Jinja>;
 
 static TEXT: LazyLock<Environment> = LazyLock::new(|| environment(false));
 static SHELL: LazyLock<Environment> = LazyLock::new(|| environment(true));
-
-/// What `| raw` gives. minijinja's own "safe" mark won't do, as `tojson` also sets it.
-#[derive(Debug)]
-struct Raw(String);
-
-impl Object for Raw {
-    fn repr(self: &Arc<Self>) -> ObjectRepr {
-        ObjectRepr::Plain
-    }
-
-    fn render(self: &Arc<Self>, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        f.write_str(&self.0)
-    }
-}
-
-fn plain_text(value: &Jinja) -> Result<String, minijinja::Error> {
-    match value.kind() {
-        ValueKind::Undefined => Err(ErrorKind::UndefinedError.into()),
-        ValueKind::None => {
-            Err(minijinja::Error::new(ErrorKind::InvalidOperation, "the value is `none`"))
-        }
-        ValueKind::Bool => Ok(value.is_true().to_string()),
-        _ => Ok(value
-            .downcast_object_ref::<Raw>()
-            .map_or_else(|| value.to_string(), |raw| raw.0.clone())),
-    }
-}
-
-fn invalid(why: impl std::fmt::Display) -> minijinja::Error {
-    minijinja::Error::new(ErrorKind::InvalidOperation, why.to_string())
-}
-
-fn is_list(value: &Jinja) -> bool {
-    matches!(value.kind(), ValueKind::Seq | ValueKind::Iterable)
-}
 
 fn environment(for_shell: bool) -> Environment<'static> {
     let mut environment = Environment::new();

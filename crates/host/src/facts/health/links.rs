@@ -7,10 +7,13 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
-use super::Traffic;
 use crate::facts::counters::CounterChange;
 use crate::facts::ports::{LinkLayer, Port};
 use crate::facts::{counters, ports, sysfs};
+
+/// The bytes that each port has sent. A port with no such counter is left out.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Traffic(pub BTreeMap<String, u64>);
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Link {

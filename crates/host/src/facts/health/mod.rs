@@ -8,6 +8,7 @@ mod login;
 mod machine;
 mod pci;
 pub mod reach;
+mod reading;
 mod software;
 mod startup;
 
@@ -17,21 +18,17 @@ use std::time::Duration;
 
 pub use imex::Imex;
 pub use kernel_log::{KernelLog, Occurrence, Xid};
-pub use links::{Gid, Link};
+pub use links::{Gid, Link, Traffic};
 pub use login::{Login, TopologyFile};
 pub use machine::Machine;
 pub use pci::{PciDevice, PcieLink};
+pub use reading::Reading;
+use reading::{PROGRAM_LIMIT, under};
 use serde::{Deserialize, Serialize};
 pub use software::{
     Checkout, Generation, Installed, Locations, Nccl, Nvshmem, Software, TestScript,
 };
 pub use startup::Startup;
-
-/// A value, or the reason why it could not be read.
-pub type Reading<T> = Result<T, String>;
-
-/// For the few programs that are asked. Each answers in milliseconds unless something is stuck.
-const PROGRAM_LIMIT: Duration = Duration::from_secs(15);
 
 /// Ties each query to the type of its answer.
 macro_rules! queries {
@@ -66,10 +63,6 @@ queries! {
     Knock(reach::Knock) -> reach::Knocked,
 }
 
-/// The bytes that each port has sent. A port with no such counter is left out.
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
-pub struct Traffic(pub BTreeMap<String, u64>);
-
 pub fn read(query: &Query) -> Readings {
     let root = Path::new("/");
     match query {
@@ -83,10 +76,4 @@ pub fn read(query: &Query) -> Readings {
         Query::Listen(port) => Readings::Listen(reach::listen(*port).into()),
         Query::Knock(knock) => Readings::Knock(knock.run().into()),
     }
-}
-
-/// Where `path`, which is absolute on the host, lies in a tree.
-fn under(root: &Path, path: impl AsRef<Path>) -> std::path::PathBuf {
-    let path = path.as_ref();
-    root.join(path.strip_prefix("/").unwrap_or(path))
 }

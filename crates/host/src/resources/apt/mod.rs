@@ -226,6 +226,7 @@ impl Resource for Apt {
 
     const ROLE: Role = Role::MayDisrupt;
     const NEEDS_ROOT: bool = true;
+    const MAY_BE_EMPTY: &'static [&'static str] = &["packages"];
 
     fn check_keys(has: &dyn Fn(&str) -> bool) -> Result<()> {
         match (has("packages"), has("deb"), has("sha256")) {

@@ -4,7 +4,6 @@ use std::path::{Path, PathBuf};
 
 use serde::{Deserialize, Serialize};
 
-use super::names::Modules;
 use crate::facts::gpus::Gpu;
 use crate::facts::{gpus, sysfs};
 use crate::system::files;
@@ -18,6 +17,13 @@ const FIRST_TURING: u16 = 0x1e00;
 const FIRST_BLACKWELL: u16 = 0x2900;
 const GH200: [u16; 2] = [0x2342, 0x2348];
 const GB200_AND_GB300: [u16; 2] = [0x2941, 0x31c2];
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Modules {
+    Open,
+    Proprietary,
+}
 
 /// The services that a host's NVLink fabric needs.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]

@@ -6,9 +6,9 @@ use fabprov_model::error::{Error, Result};
 
 use super::installed::Installed;
 use super::names::{self, Modules};
+use super::state::{Plan, State, built_release};
 use super::undo::Undo;
 use super::wanted::Route;
-use super::{State, built_release};
 use crate::facts::stack::Stack;
 use crate::resources::apt::get;
 use crate::resources::apt::get::{AptGet, Simulation};
@@ -16,12 +16,6 @@ use crate::system::process::Runner;
 use crate::system::{dpkg, files, modules, read_value};
 
 const SHOWN_ERRORS: usize = 15;
-
-/// A route that apt accepts, and what it would do.
-pub struct Plan {
-    pub route: Route,
-    pub simulation: Simulation,
-}
 
 impl Plan {
     pub fn make(state: &State, apt: &AptGet) -> Result<Self> {

@@ -7,6 +7,7 @@ mod hardware;
 mod install;
 mod installed;
 mod names;
+mod state;
 mod undo;
 mod wanted;
 
@@ -16,9 +17,9 @@ use fabprov_model::error::{Error, Result};
 use serde::{Deserialize, Serialize};
 
 use self::hardware::{Fabric, Hardware};
-use self::install::Plan;
 use self::installed::Installed;
 use self::names::{Flavour, Layout, Modules, Source, System};
+use self::state::{Plan, State, built_release};
 use self::wanted::{Version, Wanted};
 use super::apt::get::{self, AptGet};
 use super::{Context, Diff, Lock, Outputs, Resource, Role, Situation};
@@ -38,71 +39,6 @@ pub struct NvidiaDriver {
     fabric: Option<Fabric>,
     /// True by default.
     hold: Option<bool>,
-}
-
-pub struct State {
-    wanted: Wanted,
-    flavour: Flavour,
-    fabric: Fabric,
-    has_rdma_adapter: bool,
-    packages: dpkg::Packages,
-    interrupted: bool,
-    /// The one that boots next.
-    kernel: String,
-    running_kernel: String,
-    has_headers: bool,
-    /// The release of that kernel's nvidia module.
-    built: Option<String>,
-    /// Only in a plan.
-    plan: Option<Plan>,
-}
-
-fn built_release(kernel: &str) -> Option<String> {
-    KernelModules::read(Path::new("/"), kernel.into())?.nvidia?.version
-}
-
-impl State {
-    fn installed(&self) -> Installed<'_> {
-        Installed(&self.packages)
-    }
-
-    /// What is missing of the packages that have versions of their own.
-    fn missing_others(&self) -> Vec<String> {
-        let mut names = self.wanted.layout.others.clone();
-        if self.flavour.source != Source::Signed && !self.has_headers {
-            names.push(format!("linux-headers-{}", self.kernel));
-        }
-        names.retain(|name| self.installed().find(name).is_none());
-        names
-    }
-
-    /// Kernel packages that are worth having where a repository has them, each with any version
-    /// that it must be.
-    fn optional_kernel_packages(&self) -> Vec<(String, Option<String>)> {
-        let mut packages = Vec::new();
-        if self.has_rdma_adapter || self.fabric != Fabric::None {
-            // Ubuntu's cloud kernels keep the RDMA drivers there.
-            packages.push((format!("linux-modules-extra-{}", self.kernel), None));
-        }
-        if self.flavour.source != Source::Signed {
-            packages.push((format!("linux-headers-{}", self.running_kernel), None));
-            // The metapackages that bring the headers of later kernels.
-            for image in self.packages.iter() {
-                let flavour = image.name.strip_prefix("linux-image-");
-                if let Some(flavour) = flavour.filter(|name| name.starts_with(char::is_alphabetic))
-                {
-                    packages
-                        .push((format!("linux-headers-{flavour}"), Some(image.version.clone())));
-                }
-            }
-        }
-        packages.retain(|(name, _)| self.installed().find(name).is_none());
-        packages
-    }
-
-    fn needs_apt(&self) -> bool {
-        self.wanted.met_by(self.installed()).is_none() || !self.missing_others().is_empty()
-    }
 }
 
 impl NvidiaDriver {

@@ -6,6 +6,7 @@ use serde::{Deserialize, Serialize};
 use wildmatch::WildMatch;
 
 use super::hardware::Fabric;
+pub use super::hardware::Modules;
 
 /// Packages that hold or build the kernel modules. A host has one.
 const MODULE_PACKAGES: &[&str] = &[
@@ -55,13 +56,6 @@ pub enum Source {
     Distribution,
     /// Ubuntu's own, with modules that it has built and signed.
     Signed,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
-#[serde(rename_all = "lowercase")]
-pub enum Modules {
-    Open,
-    Proprietary,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]

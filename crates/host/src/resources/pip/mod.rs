@@ -197,6 +197,7 @@ impl Resource for Pip {
     const WATCHED: bool = true;
     const OUTPUTS: &'static [&'static str] = &["python", "site_packages"];
     const INTERPRETER: Option<&'static str> = Some("python");
+    const MAY_BE_EMPTY: &'static [&'static str] = &["packages"];
 
     fn check_keys(has: &dyn Fn(&str) -> bool) -> Result<()> {
         match has("packages") == has("editable") {

@@ -1,6 +1,7 @@
 //! Paths, modes, owners, and writes that are whole or absent.
 
 mod folder;
+mod records;
 mod removal;
 mod replace;
 
@@ -13,6 +14,7 @@ use std::path::{Path, PathBuf};
 use fabprov_model::error::{Context, Error, Result};
 pub use folder::{create_folder, create_new_folder, create_parents, link};
 use nix::unistd::{Group, User};
+pub use records::{read_json, write_json};
 pub use removal::check_removable;
 pub use replace::{replace, replace_from};
 use serde::de::DeserializeOwned;
@@ -232,17 +234,6 @@ pub fn parent_of(path: &Path) -> &Path {
 
 pub fn remove(path: &Path) -> Result<()> {
     found(fs::remove_file(path)).map(drop).at("remove", path)
-}
-
-/// For this account alone.
-pub fn write_json(path: &Path, value: &impl Serialize) -> Result<()> {
-    let json = serde_json::to_vec_pretty(value).context("encoding a record")?;
-    replace(path, &json, &Attributes::PRIVATE_FILE)
-}
-
-/// For records whose loss only costs repeated work: a missing or damaged one is `None`.
-pub fn read_json<T: DeserializeOwned>(path: &Path) -> Option<T> {
-    serde_json::from_slice(&fs::read(path).ok()?).ok()
 }
 
 #[cfg(test)]
