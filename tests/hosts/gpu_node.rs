@@ -105,7 +105,10 @@ fn a_module_that_does_not_build_stops_the_rollout_and_one_that_does_moves_every_
 
     // `driver` alone, which finds out what is installed. Not the branch's newest: dependencies must follow.
     lab.inventory("playbooks = ['driver']\n[vars]\ncuda_home = ''\ndriver_version = '580.95.05'");
-    lab.plan().says(&["install driver 580.95.05 (NVIDIA's open modules; has 570.124.06)"]);
+    lab.plan().says(&[
+        "install driver 580.95.05 (NVIDIA's open modules; has 570.124.06)",
+        "apt removes nvidia-fabricmanager-570",
+    ]);
     lab.converge_to_driver("580.95.05");
     assert_eq!(fabric(lab.host(1)), "nvidia-fabricmanager / nvidia-fabricmanager\n");
     assert!(fabric(lab.host(2)).ends_with("/ nvidia-imex\n"));

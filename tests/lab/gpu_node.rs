@@ -2,6 +2,11 @@
 
 use super::{Host, Lab, Run};
 
+/// Prints the loaded driver's version, the installed library's, and the module's for the next boot.
+pub const DRIVER_VERSIONS: &str = r"echo $(grep -oE ' [0-9]{3}\.[0-9.]+ ' /proc/driver/nvidia/version) \
+    $(readlink -e /usr/lib/x86_64-linux-gnu/libcuda.so.1 | sed 's/.*so\.//') \
+    $(/sbin/modinfo -F version /lib/modules/*-amd64/updates/dkms/nvidia*.ko | sort -u)";
+
 /// A PCI device's vendor, class, id and VPD.
 pub type Device = [&'static str; 4];
 
@@ -47,18 +52,23 @@ impl Host {
             sed -i '1a /usr/lib/lab/hardware' /usr/lib/lab/load-nvidia");
     }
 
-    /// The loaded driver's version, the installed library's, and the module's for the next boot.
     #[track_caller]
     pub fn driver_versions(&self) -> String {
-        self.sh(r"echo $(grep -oE ' [0-9]{3}\.[0-9.]+ ' /proc/driver/nvidia/version) \
-            $(readlink -e /usr/lib/x86_64-linux-gnu/libcuda.so.1 | sed 's/.*so\.//') \
-            $(/sbin/modinfo -F version /lib/modules/*-amd64/updates/dkms/nvidia*.ko | sort -u)")
-            .trim()
-            .to_owned()
+        self.sh(DRIVER_VERSIONS).trim().to_owned()
     }
 }
 
 impl Lab {
+    /// Has DKMS on this host replay builds that were made with the lab, instead of compiling.
+    #[track_caller]
+    pub fn spare_the_compiler(&self, host: &Host) {
+        let url = self.url("no-compiler.tar");
+        host.sh(&format!(
+            "cd $(mktemp -d); /usr/lib/apt/apt-helper -qq -o APT::Sandbox::User=root download-file {url} $PWD/debs
+            tar -xf debs; dpkg --install ./*.deb"
+        ));
+    }
+
     /// The variables that point `gpu-node` at the stand-in for NVIDIA's repository.
     pub fn gpu_node_vars(&self, driver_version: &str) -> String {
         let repository = self.url("nvidia/{system}/{arch}");
