@@ -209,9 +209,10 @@ mod tests {
         let stat = Stat { median: 800.0, spread: 0.0, samples: 10 };
         let figure =
             Measurement::new(Metric::Gemm, Subject::gpu(host, 0), Conditions::default(), stat);
-        let validation = Validation { measurements: vec![figure], ..Validation::default() };
+        let mut ledger = Ledger::default();
+        ledger.sheet("gpu").measurements.push(figure);
         let mut recording = Recording { run, store, recorder: Some(recorder), is_stored: false };
-        recording.judge(validation, BaselineSettings::default(), accept, forced);
+        recording.judge(ledger, BaselineSettings::default(), accept, forced);
     }
 
     #[test]

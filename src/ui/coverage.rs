@@ -53,17 +53,17 @@ fn gaps(rows: &[Coverage], validation: &Validation) -> Vec<String> {
         checks.push(&row.check);
         hosts.extend(row.hosts.iter().map(String::as_str));
     }
-    let line =
-        |((_, word, reason), (mut checks, hosts)): ((_, &str, &str), (Vec<&str>, Vec<&str>))| {
-            checks.dedup();
-            let checks = checks.join(", ");
-            match reason {
-                "" => format!("{word}: {checks}"),
-                _ if hosts.is_empty() => format!("{word}: {checks}: {reason}"),
-                _ => format!("{word} on {}: {checks}: {reason}", folded(hosts)),
-            }
-        };
-    by_reason.into_iter().map(line).collect()
+    let mut lines = Vec::new();
+    for ((_, word, reason), (mut checks, hosts)) in by_reason {
+        checks.dedup();
+        let checks = checks.join(", ");
+        lines.push(match reason {
+            "" => format!("{word}: {checks}"),
+            _ if hosts.is_empty() => format!("{word}: {checks}: {reason}"),
+            _ => format!("{word} on {}: {checks}: {reason}", folded(hosts)),
+        });
+    }
+    lines
 }
 
 fn hosts(validation: &Validation) -> String {

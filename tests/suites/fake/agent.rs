@@ -48,12 +48,15 @@ impl Hooks {
     }
 }
 
+/// The ranks that have joined a group, each with its host.
+type Members = BTreeSet<(usize, usize)>;
+
 /// What all the hosts share.
 pub struct World {
     pub hosts: Vec<Host>,
     pub hooks: Hooks,
-    /// The ranks that have joined each NCCL group, each with its host.
-    pub groups: Mutex<BTreeMap<Vec<u8>, BTreeSet<(usize, usize)>>>,
+    /// By the id of each NCCL group.
+    pub groups: Mutex<BTreeMap<Vec<u8>, Members>>,
     /// What each host's rails have sent.
     pub sent: Mutex<Vec<u64>>,
 }

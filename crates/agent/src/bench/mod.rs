@@ -19,7 +19,7 @@ use std::sync::mpsc;
 use std::thread;
 use std::time::Duration;
 
-use fabprov_model::bench::{AnyAnswer, AnyCommand, Command, Failure, Outcome};
+use fabprov_model::bench::{AnyAnswer, AnyCommand, Failure, Outcome};
 use state::opened;
 pub use state::{Run, State};
 

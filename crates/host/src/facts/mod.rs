@@ -21,7 +21,6 @@ pub use network::Network;
 pub use secure_boot::SecureBoot;
 use serde::{Deserialize, Serialize};
 pub use snapshot::{Scope, Section, Snapshot, Values};
-use stack::driver_version;
 
 use crate::system;
 use crate::system::modules::Options;
@@ -170,7 +169,7 @@ mod tests {
             "NVRM version: NVIDIA UNIX x86_64 Kernel Module  570.86.15  Thu Jan 23 2025\nGCC version: 11.4.0",
             "NVRM version: NVIDIA UNIX Open Kernel Module for x86_64  570.86.15  Release Build",
         ] {
-            assert_eq!(driver_version(text).as_deref(), Some("570.86.15"));
+            assert_eq!(stack::driver_version(text).as_deref(), Some("570.86.15"));
         }
     }
 }

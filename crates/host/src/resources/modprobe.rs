@@ -3,13 +3,12 @@
 use std::path::{Path, PathBuf};
 
 use fabprov_model::error::{Error, Result};
-use serde::{Deserialize, Serialize};
 
 use super::modprobe_keys::AtBoot;
 pub use super::modprobe_keys::Modprobe;
 use super::{Action, Context, Diff, Lock, Resource, Role, Situation};
 use crate::facts::Scope;
-use crate::system::files::{Attributes, HostPath};
+use crate::system::files::Attributes;
 use crate::system::modules::{Config, Options};
 use crate::system::text::{TextFile, append, is_plain_name};
 use crate::system::{files, modules};

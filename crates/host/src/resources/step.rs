@@ -1,12 +1,12 @@
 //! One task on one host, as the controller sends it.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 use std::time::Duration;
 
 use fabprov_model::error::Result;
 use serde::{Deserialize, Serialize};
 
-use super::{Context, Converged, Diff, Modprobe, Offer, Peer, Received, Situation, Spec};
+use super::{Context, Converged, Diff, Offer, Situation, Spec};
 use crate::system::process::{Progress, Runner};
 
 #[derive(Clone, Debug, Serialize, Deserialize)]

@@ -94,7 +94,7 @@ impl Pinned {
         // SAFETY: both sides hold `bytes`, and each waits for the copy before it is read or freed.
         unsafe {
             let to = slice::from_raw_parts_mut(self.start, bytes);
-            Ok(result::memcpy_dtoh_async(to, from.address, stream).explained()?)
+            result::memcpy_dtoh_async(to, from.address, stream).explained()
         }
     }
 
@@ -103,7 +103,7 @@ impl Pinned {
         // SAFETY: as in `queue_download`.
         unsafe {
             let from = slice::from_raw_parts(self.start, bytes);
-            Ok(result::memcpy_htod_async(to.address, from, stream).explained()?)
+            result::memcpy_htod_async(to.address, from, stream).explained()
         }
     }
 }

@@ -1,11 +1,6 @@
 //! Queues the kernels of kernels/. Checks add to a tally on the GPU, which `take_faults` reads.
 
-use std::sync::Arc;
-
-use cudarc::driver::{
-    CudaContext, CudaFunction, CudaSlice, DevicePtr, LaunchConfig, PushKernelArg, result,
-};
-use cudarc::nvrtc::Ptx;
+use cudarc::driver::{CudaFunction, LaunchConfig, PushKernelArg, result};
 use fabprov_model::bench::pattern::{Faults, Pattern, UNIT_BYTES};
 use fabprov_model::bench::{Failure, Outcome};
 

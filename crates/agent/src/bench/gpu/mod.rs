@@ -8,18 +8,15 @@ mod peers;
 mod status;
 mod telemetry;
 
-use std::time::Instant;
-
-use fabprov_model::bench::gpu::{Burn, OpenGpu, Rates, ReadTelemetry, Telemetry, Timing, Timings};
-use fabprov_model::bench::pattern::Faults;
-use fabprov_model::bench::{Library, Outcome};
+use fabprov_model::bench::Outcome;
+use fabprov_model::bench::gpu::{OpenGpu, Rates, ReadTelemetry, Telemetry};
 use fabprov_model::stat::Stat;
 pub use gemm::Product;
 pub use telemetry::require_idle;
 
+use super::State;
 use super::cuda::Gpu;
-use super::{State, opened};
-use crate::bench::{Run, libraries};
+use crate::bench::Run;
 
 fn gigabytes_per_second(bytes: usize, seconds: Vec<f64>) -> Outcome<Stat> {
     Ok(Stat::of(seconds.into_iter().map(|seconds| bytes as f64 / seconds / 1e9))?)

@@ -64,7 +64,7 @@ fn copy((sender, source): (&Gpu, &Buffer), (receiver, target): (&Gpu, &Buffer)) 
         let queued = unsafe {
             sys::cuMemcpyPeerAsync(target.address(), to, source.address(), from, BYTES, stream)
         };
-        Ok(queued.result().explained()?)
+        queued.result().explained()
     })?;
     receiver.verify(target, pattern)?;
     let (stat, faults) = (gigabytes_per_second(BYTES, seconds)?, receiver.take_faults()?);

@@ -9,7 +9,7 @@ use fabprov_model::stat::Stat;
 
 use super::End;
 use super::queues::{Completion, Link};
-use crate::bench::{Run, State, opened};
+use crate::bench::{Run, State};
 
 const WINDOWS: u32 = 10;
 /// At 400 Gb/s the default shape drains in 11 ms.

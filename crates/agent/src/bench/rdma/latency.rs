@@ -11,7 +11,7 @@ use fabprov_model::stat::{Stat, quantile, sorted};
 
 use super::End;
 use super::queues::{Completion, Link};
-use crate::bench::{Run, State, opened};
+use crate::bench::{Run, State};
 
 const WARM_UP: usize = 10;
 const FEWEST: usize = 20;

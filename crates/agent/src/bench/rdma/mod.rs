@@ -15,10 +15,9 @@ use errors::{reason, verbs};
 use fabprov_host::facts::counters;
 use fabprov_host::facts::ports::Port;
 use fabprov_model::bench::rdma::{
-    Connect, Endpoint, Memory, OpenPort, ReadCounters, ReadMtus, Remote, Shape,
+    Connect, Endpoint, Memory, OpenPort, ReadCounters, ReadMtus, Shape,
 };
 use fabprov_model::bench::{Failure, FailureKind, Library, Outcome};
-use fabprov_model::error::Context;
 use fabprov_model::ports::Changes;
 use queues::{Link, Queues};
 use region::Region;

@@ -10,11 +10,11 @@ mod values;
 mod version;
 
 use std::collections::BTreeMap;
-use std::sync::{Arc, LazyLock};
+use std::sync::LazyLock;
 
 use fabprov_host::system::text::{is_variable_name, shell_word};
 use fabprov_model::error::{Error, Result};
-use minijinja::value::{Object, ObjectRepr, ValueKind};
+use minijinja::value::Object;
 use minijinja::{Environment, ErrorKind, UndefinedBehavior, Value as Jinja};
 pub use references::{is_under, references, root_of};
 pub use scope::{MOST_RESULTS_KEPT, Scope, SharedScope};

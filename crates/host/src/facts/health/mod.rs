@@ -12,7 +12,6 @@ mod reading;
 mod software;
 mod startup;
 
-use std::collections::BTreeMap;
 use std::path::Path;
 use std::time::Duration;
 

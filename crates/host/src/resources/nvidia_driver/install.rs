@@ -11,7 +11,7 @@ use super::undo::Undo;
 use super::wanted::Route;
 use crate::facts::stack::Stack;
 use crate::resources::apt::get;
-use crate::resources::apt::get::{AptGet, Simulation};
+use crate::resources::apt::get::AptGet;
 use crate::system::process::Runner;
 use crate::system::{dpkg, files, modules, read_value};
 

@@ -23,7 +23,6 @@ use self::state::{Plan, State, built_release};
 use self::wanted::{Version, Wanted};
 use super::apt::get::{self, AptGet};
 use super::{Context, Diff, Lock, Outputs, Resource, Role, Situation};
-use crate::facts::stack::KernelModules;
 use crate::facts::{Os, SecureBoot};
 use crate::system::{boot, dpkg, read_value};
 

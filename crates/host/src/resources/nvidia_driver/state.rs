@@ -2,16 +2,13 @@
 
 use std::path::Path;
 
-use fabprov_model::error::{Error, Result};
-
 use super::hardware::Fabric;
 use super::installed::Installed;
 use super::names::{Flavour, Source};
 use super::wanted::{Route, Wanted};
 use crate::facts::stack::KernelModules;
-use crate::facts::{Os, SecureBoot};
 use crate::resources::apt::get::Simulation;
-use crate::system::{boot, dpkg, read_value};
+use crate::system::dpkg;
 
 /// A route that apt accepts, and what it would do.
 pub struct Plan {

@@ -11,13 +11,12 @@ use std::io::{self, ErrorKind};
 use std::os::unix::fs::{MetadataExt, PermissionsExt};
 use std::path::{Path, PathBuf};
 
-use fabprov_model::error::{Context, Error, Result};
+use fabprov_model::error::{Error, Result};
 pub use folder::{create_folder, create_new_folder, create_parents, link};
 use nix::unistd::{Group, User};
 pub use records::{read_json, write_json};
 pub use removal::check_removable;
 pub use replace::{replace, replace_from};
-use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
 pub trait IoContext<T> {

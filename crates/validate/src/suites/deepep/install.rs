@@ -31,10 +31,16 @@ pub struct Install<'a> {
 }
 
 impl<'a> Install<'a> {
-    pub fn of(host: usize, node: &'a Node<'a>, login: &Outcome<Login>) -> Result<Self, Finding> {
+    pub fn of(
+        host: usize,
+        node: &'a Node<'a>,
+        login: &Outcome<Login>,
+    ) -> Result<Self, Box<Finding>> {
         let subject = node.subject();
         if node.gpus() == 0 {
-            return Err(Finding::new(Code::NO_GPU, subject, "no NVIDIA GPU is on the PCI bus"));
+            return Err(
+                Finding::new(Code::NO_GPU, subject, "no NVIDIA GPU is on the PCI bus").into()
+            );
         }
         let login = (login.clone())
             .map_err(|failure| Finding::of_failure(subject.clone(), "finding DeepEP", &failure))?;

@@ -33,7 +33,7 @@ pub fn all(scene: &Scene, settings: &Settings, readings: &Readings, sheet: &mut 
             Ok(install) => installs.push(install),
             Err(finding) => sheet
                 .unreached(|it| *it == node.subject())
-                .for_each(|it| it.blocked([finding.clone()])),
+                .for_each(|it| it.blocked([Finding::clone(&finding)])),
         }
     }
     let mut runs = Vec::new();
