@@ -8,7 +8,7 @@ use fabprov_fleet::config::{Project, expand_hosts, split_host_list, suggest};
 use fabprov_fleet::engine::{Fleet, Permissions};
 use fabprov_fleet::interrupt;
 use fabprov_model::error::{Error, Result};
-use fabprov_validate::{self, Code, Finding, Subject};
+use fabprov_validate::{Code, Finding, Subject, logs};
 
 use super::debts::DebtOptions;
 use super::prompt::ask_operator;
@@ -81,6 +81,16 @@ async fn ask(planned: &[HostReport], json: bool) -> Option<BTreeSet<(String, Str
     Some(reboots.collect())
 }
 
+/// Reads each failed task's output as `explain` reads a log.
+fn diagnose_failures(hosts: &mut [HostReport]) {
+    let tasks = hosts.iter_mut().flat_map(|host| &mut host.tasks);
+    for error in tasks.filter_map(|task| task.outcome.error.as_mut()) {
+        if let Some((cause, fix)) = error.details().output.as_deref().and_then(logs::advice_for) {
+            error.diagnose(cause, fix);
+        }
+    }
+}
+
 impl Apply {
     fn accepted_broken(&self, project: &Project) -> Result<BTreeSet<String>> {
         let known = || project.inventory.hosts.iter().map(|host| host.name.as_str());
@@ -130,6 +140,7 @@ impl Apply {
         let mut recording = Recording::begin(Store::beside(&self.hosts.inventory), Command::Apply);
         recording.name_hosts(project.hosts.iter().map(|(host, _)| &host.name));
         recording.run.hosts = fleet.apply(&permissions, &orders).await;
+        diagnose_failures(&mut recording.run.hosts);
         let mut validation = None;
         if !self.no_validate && !suites.declared.is_empty() && !interrupt::is_requested() {
             // Suites can be long, and what was changed must not be lost with them.

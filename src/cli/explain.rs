@@ -14,7 +14,7 @@ use crate::ui;
 
 #[derive(Args)]
 pub struct Explain {
-    /// What the test printed, or the JSON file of nccl-tests; `-` is stdin
+    /// What a test, a job or a build printed, or the JSON file of nccl-tests; gzip is read, and `-` is stdin
     log: PathBuf,
 
     /// Hold it to this profile's floors [default: the profile of the GPU that the log names]

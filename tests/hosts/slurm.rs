@@ -92,6 +92,7 @@ fn every_scenario_against_real_slurm() {
     let Some(lab) = Lab::hosts(4) else { return };
     start_slurm(&lab);
     a_healthy_cluster_passes(&lab);
+    the_cloud_is_that_of_the_workers(&lab);
     a_failed_job_fails_even_after_a_clean_table(&lab);
     one_slow_node_among_four_is_named(&lab);
     a_pending_job_shows_its_reason_and_only_it_is_cancelled(&lab);
@@ -125,6 +126,24 @@ fn a_healthy_cluster_passes(lab: &Lab) {
     lab.write("shared/local.toml", inventory);
     let text = lab.host(3).user_sh("/shared/fabprov validate /shared/local.toml || echo exit $?");
     assert!(text.contains("exit 4") && text.contains("for nodes that run 8 ranks each"), "{text}");
+}
+
+fn the_cloud_is_that_of_the_workers(lab: &Lab) {
+    let log_with_crusoe_on = |number: usize| {
+        lab.on_each_host(|host| drop(host.sh("[ ! -e /etc/crusoe ] || mv /etc/crusoe /etc/aside")));
+        lab.host(number).sh("mkdir /etc/crusoe");
+        lab.inventory(&format!(
+            "[slurm]\nlogin = 'node2'\nmpi = 'none'\noutput_dir = '/shared/logs'\nnodes = 'node[3-4]'\n\
+             [suites.nccl-tests]\n{}",
+            native("gpus = 2")
+        ));
+        let run = lab.fabprov(&["validate", "--json"]).json();
+        lab.host(number).sh("rmdir /etc/crusoe");
+        lab.on_each_host(|host| drop(host.sh("[ ! -e /etc/aside ] || mv /etc/aside /etc/crusoe")));
+        stored_log(lab, &run)
+    };
+    assert!(log_with_crusoe_on(3).contains("NCCL_TOPO_FILE=/etc/crusoe"));
+    assert!(!log_with_crusoe_on(2).contains("NCCL_TOPO_FILE"));
 }
 
 fn a_failed_job_fails_even_after_a_clean_table(lab: &Lab) {

@@ -90,6 +90,12 @@ impl Error {
         self
     }
 
+    /// Puts what the program's output shows before any other hint.
+    pub fn diagnose(&mut self, cause: &str, fix: &str) {
+        let earlier = self.0.hint.take().map(|hint| format!("\n{hint}")).unwrap_or_default();
+        self.0.hint = Some(format!("{cause}\n{fix}{earlier}"));
+    }
+
     /// Says where. The innermost location is kept.
     pub fn at(mut self, location: Location) -> Self {
         self.0.location.get_or_insert(location);

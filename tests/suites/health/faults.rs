@@ -1,7 +1,9 @@
 //! The faults of drivers, PCIe, the network and GPUs. Host `c` has each in turn.
 
 use fabprov_host::facts::health::Machine;
-use fabprov_model::bench::gpu::{Absent, DriverStatus, FabricStatus, Throttle};
+use fabprov_model::bench::gpu::{
+    Absent, DriverStatus, FabricHealth, FabricStatus, Recovery, Throttle,
+};
 use fabprov_model::bench::rdma::CounterChange;
 
 use super::node::Kind::{BareMetal, Vm};
@@ -221,6 +223,37 @@ faults! {
         "xid-noted c GPU 0: pid=10, name=python3, MMU Fault (2 times",
         "xid-noted c GPU 1: Xid 45",
     ];
+    a_nonfatal_xid_is_noted_and_hides_no_fatal_one on Vm: |node| {
+        node.log(500, "NVRM: Xid (PCI:0002:00:00): 145, RLW_CTRL Nonfatal XC0 i0 Link 05 (0x3)");
+        node.log(600, "NVRM: Xid (PCI:0002:00:01): 149, NETIR  Fatal   XC0 i0 Link 01 (0x6)");
+        node.log(700, "NVRM: Xid (PCI:0002:00:01): 149, NETIR Nonfatal XC0 i0 Link 01 (0x6)");
+    } => ["xid-noted c GPU 0: 145", "xid-fatal c GPU 1: Fatal", "xid-noted c GPU 1: Nonfatal"];
+    the_recovery_action_comes_from_nvml_or_else_the_log on Vm: |node| {
+        let change = "154, GPU recovery action changed from 0x0 (None) to 0x1 (GPU Reset Required)";
+        (0..2).for_each(|gpu| node.log(500, &format!("NVRM: Xid (PCI:0002:00:0{gpu}): {change}")));
+        node.gpu(1).recovery = Some(Recovery::Nothing);
+        node.gpu(2).recovery = Some(Recovery::from(2));
+    } => ["xid-fatal c GPU 0: 154", "xid-noted c GPU 1: 154", "gpu-needs-recovery c GPU 2: reboot"];
+    the_fabric_s_health_mask on Vm: |node| {
+        for (gpu, mask) in [0x1aa, 0x1a9, 0x19a, 0x4aa].into_iter().enumerate() {
+            node.gpu(gpu).fabric_health = FabricHealth(mask);
+        }
+    } => [
+        "fabric-unhealthy c GPU 1: degraded",
+        "fabric-unhealthy c GPU 2: route is unhealthy",
+        "fabric-unhealthy c GPU 3: no partition",
+    ];
+    nvlink_counters_that_cannot_be_read on Vm: |node| node.gpu(1).nvlink_errors = None
+        => ["health-unknown c GPU 1: NVLink error counters"];
+    a_gpu_that_did_not_start on Vm: |node| {
+        node.log(20, "NVRM: GPU 0002:00:02.0: RmInitAdapter failed! (0x62:0x40:1860)");
+        let Ok(DriverStatus::Working { gpus, .. }) = &mut node.nvml else { unreachable!() };
+        gpus[2] = Err(Absent::Lost("the driver does not list it".into()));
+    } => ["gpu-init-failed c GPU 2: 0x62:0x40", "gpu-missing c GPU 2"];
+    a_slot_with_little_power on Vm: |node| {
+        let message = "mlx5_pcie_event:9:(pid 7): Detected insufficient power on the PCIe slot (27W).";
+        node.log(20, &format!("mlx5_core {}: {message}", node.adapter_pci(1)));
+    } => ["pcie-power-low c mlx5_2: 27W"];
     throttling on Vm: |node| {
         node.gpu(0).throttle.throttled.insert(Throttle::PowerBrake, 3);
         node.gpu(1).throttle.throttled.insert(Throttle::ClocksSetByUser, 3);
@@ -228,7 +261,7 @@ faults! {
     } => ["gpu-throttled c GPU 0", "gpu-clocks-set c GPU 1"];
     nvlink_down_or_noisy on Vm: |node| {
         node.gpu(1).nvlinks.active = 16;
-        node.gpu(2).nvlink_errors = 7;
+        node.gpu(2).nvlink_errors = Some(7);
     } => ["nvlink-down c GPU 1: 16 of 18", "nvlink-errors c GPU 2"];
     no_peer_access on Vm: |node| node.gpu(1).unreachable_peers = vec![0, 3] => ["gpu-no-p2p c GPU 1"];
     gpu_off_the_bus on BareMetal: |node| {
@@ -289,14 +322,23 @@ fn imex_incomplete() {
     expect(&alone(gb200("x.1", "READY", "C")), &[]);
     expect(&alone(gb200("x.1", "UNAVAILABLE", "N")), &["imex-incomplete a: not ready: 192.0.2.2"]);
     expect(&alone(gb200("x.1", "READY", "!V!")), &["imex-incomplete a: marked !V!"]);
-    for (file, evidence) in
-        [("dev/nvidia-caps-imex-channels", "channel"), ("etc/nvidia-imex", "cfg")]
-    {
-        let node = gb200("x.1", "READY", "C");
-        node.remove(file);
-        expect(&alone(node), &[&format!("imex-incomplete a: {evidence}")]);
-    }
+    let node = gb200("x.1", "READY", "C");
+    node.remove("dev/nvidia-caps-imex-channels");
+    expect(&alone(node), &["imex-incomplete a: channel"]);
     let [one, other] = ["x.1", "x.2"].map(|domain| gb200(domain, "READY", "C").read());
     let findings = validate(&[&one, &other], "").findings;
     expect(&findings, &["nvlink-domains-differ a: x.1", "nvlink-domains-differ b: x.2"]);
+}
+
+#[test]
+fn imex_may_be_left_to_each_job_unless_it_is_enabled_or_the_others_run_it() {
+    let (standing, node) = (gb200("x.1", "READY", "C").read(), gb200("x.1", "READY", "C"));
+    node.program("usr/bin/nvidia-imex-ctl", "Failed to connect");
+    let idle = node.read();
+    let found = validate(&[&idle], "");
+    expect(&found.findings, &["imex-not-running a"]);
+    assert_eq!(found.verdict, fabprov_validate::Verdict::Pass);
+    expect(&validate(&[&standing, &standing, &idle], "").findings, &["imex-incomplete c: no node"]);
+    node.link("/absent", "etc/systemd/system/multi-user.target.wants/nvidia-imex.service");
+    expect(&validate(&[&node.read()], "").findings, &["imex-incomplete a: no node"]);
 }

@@ -66,6 +66,7 @@ impl Node {
             best_pcie_generation: Some(5),
             pcie_replays: Some(3),
             nvlinks: Nvlinks { present: 18, active: 18, to_gpus: 0 },
+            nvlink_errors: Some(0),
             fabric: Some(FabricStatus::Ready(None)),
             power_limits: Some((700, 700)),
             mig_is_on: Some(false),

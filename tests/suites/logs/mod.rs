@@ -1,5 +1,6 @@
 //! The log readers, on logs that these tests write in each format.
 
+mod causes;
 mod command;
 mod deepep;
 mod nccl;

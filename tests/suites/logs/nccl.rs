@@ -217,7 +217,8 @@ fn the_json_file_is_judged_alike_and_its_environment_is_skipped() {
     expect(&report(450.0, Some(8.0)), "Fail: wrong-data");
     expect(&report(450.0, None), "Incomplete: log-unchecked");
     expect(&good.replace(r#"[""]"#, r#"["Got completion from peer"]"#), "Fail: test-rdma-error");
-    expect(&good.replace(r#"[""]"#, r#"["remote process exited"]"#), "Pass: nccl-warning");
+    expect(&good.replace(r#"[""]"#, r#"["remote process exited"]"#), "Fail: test-peer-lost");
+    expect(&good.replace(r#"[""]"#, r#"["something was retried"]"#), "Pass: nccl-warning");
     expect(&good.replace("bandwidth", "bandwidith"), "Pass");
     let cut = judge(good.split_once(",\"out_of_bounds").unwrap().0, None);
     assert_eq!(outcome(&cut), "Incomplete: log-cut-short");

@@ -1,7 +1,7 @@
 //! What a host is. Everything here is read from files, so that it is cheap enough for every run.
 
 pub mod busy;
-mod cloud;
+pub mod cloud;
 pub mod counters;
 pub mod gpus;
 pub mod health;

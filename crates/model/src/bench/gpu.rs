@@ -153,10 +153,15 @@ pub struct GpuStatus {
     pub best_pcie_generation: Option<u32>,
     pub pcie_replays: Option<u32>,
     pub nvlinks: Nvlinks,
-    pub nvlink_errors: u64,
+    /// `None` if no active link has a counter that can be read.
+    pub nvlink_errors: Option<u64>,
     /// The positions of the GPUs whose memory it may not read.
     pub unreachable_peers: Vec<usize>,
     pub fabric: Option<FabricStatus>,
+    #[serde(default)]
+    pub fabric_health: FabricHealth,
+    #[serde(default)]
+    pub recovery: Option<Recovery>,
     /// In watts: the enforced limit, and the default.
     pub power_limits: Option<(u32, u32)>,
     pub mig_is_on: Option<bool>,
@@ -181,4 +186,55 @@ pub enum FabricStatus {
     Failed(String),
     /// With the NVLink domain and its partition, where these span hosts.
     Ready(Option<String>),
+}
+
+/// NVML's `healthMask`. It is 0 where the driver has none.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct FabricHealth(pub u32);
+
+impl FabricHealth {
+    /// A flag has two bits: 0 for not supported, 1 for true and 2 for false.
+    pub fn faults(self) -> Vec<&'static str> {
+        let flags = [
+            (0, "its bandwidth is degraded"),
+            (2, "a route is being recovered"),
+            (4, "a route is unhealthy"),
+            (6, "it is recovering from an access timeout"),
+        ];
+        let raised = flags.into_iter().filter(|(shift, _)| self.0 >> shift & 3 == 1);
+        let configuration = match self.0 >> 8 & 15 {
+            0 | 1 => None,
+            2 => Some("its system GUID is wrong"),
+            3 => Some("its chassis serial number is wrong"),
+            4 => Some("it is in no partition"),
+            5 => Some("it has too few NVLinks"),
+            _ => Some("its configuration is wrong"),
+        };
+        raised.map(|(_, fault)| fault).chain(configuration).collect()
+    }
+}
+
+/// What the driver says a GPU needs before it is used again.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub enum Recovery {
+    Nothing,
+    Reset,
+    Reboot,
+    DrainPeerTraffic,
+    DrainAndReset,
+    Other(u64),
+}
+
+impl From<u64> for Recovery {
+    /// By the numbers of `nvmlDeviceGpuRecoveryAction_t`, which Xid 154 prints too.
+    fn from(number: u64) -> Self {
+        match number {
+            0 => Self::Nothing,
+            1 => Self::Reset,
+            2 => Self::Reboot,
+            3 => Self::DrainPeerTraffic,
+            4 => Self::DrainAndReset,
+            other => Self::Other(other),
+        }
+    }
 }

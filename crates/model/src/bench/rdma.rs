@@ -21,6 +21,8 @@ pub struct Route {
     pub gid_index: Option<u8>,
     pub service_level: u8,
     pub traffic_class: u8,
+    #[serde(default)]
+    pub avoids_data_direct: bool,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -41,6 +43,23 @@ pub struct Address {
     pub gid_index: u8,
     pub pkey_index: u16,
     pub mtu: u32,
+}
+
+/// An InfiniBand GID's third group of 16 bits. The fourth is its subnet.
+pub fn floating_lid(gid: Ipv6Addr) -> Option<u16> {
+    Some(gid.segments()[2]).filter(|lid| *lid != 0)
+}
+
+impl Address {
+    pub fn shares_subnet(self, other: Self) -> bool {
+        self.gid.segments()[3] == other.gid.segments()[3]
+    }
+
+    /// Where packets for `other` are sent, as NCCL chooses it. It is 0 on Ethernet.
+    pub fn lid_of(self, other: Self) -> u16 {
+        let Some(lid) = other.lid else { return 0 };
+        floating_lid(other.gid).filter(|_| !self.shares_subnet(other)).unwrap_or(lid)
+    }
 }
 
 /// What a peer needs to write to this end.
@@ -81,6 +100,7 @@ pub enum Memory {
 pub enum Registration {
     DmaBuf,
     Peermem,
+    DataDirect,
 }
 
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
@@ -167,6 +187,7 @@ impl std::fmt::Display for Registration {
         f.write_str(match self {
             Self::DmaBuf => "DMA-BUF",
             Self::Peermem => "peermem",
+            Self::DataDirect => "Data Direct",
         })
     }
 }

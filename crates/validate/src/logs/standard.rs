@@ -21,6 +21,11 @@ pub enum Kind {
     /// One of DeepEP's tests, which did not get far enough to show which.
     #[serde(rename = "deepep")]
     Deepep,
+    #[serde(rename = "deepep-build")]
+    Build,
+    /// Only the errors of a launcher, of CUDA or of NVSHMEM.
+    #[serde(rename = "job")]
+    Job,
 }
 
 impl Kind {
@@ -32,6 +37,8 @@ impl Kind {
             Self::LowLatency => "DeepEP low-latency",
             Self::DeepepV2 => "DeepEP V2",
             Self::Deepep => "DeepEP",
+            Self::Build => "a build of DeepEP",
+            Self::Job => "a job",
         }
     }
 }

@@ -8,7 +8,7 @@ use regex::{Captures, Regex};
 
 /// A longer line is read in pieces, so that a file without newlines can't fill the memory.
 const LONGEST_LINE: u64 = 1 << 20;
-const LONGEST_QUOTE: usize = 200;
+const LONGEST_QUOTE: usize = 300;
 
 /// A regular expression that is compiled once.
 macro_rules! pattern {

@@ -1,5 +1,6 @@
 //! A figure, with what it is of and how it was taken.
 
+use fabprov_fleet::config::host_list;
 use fabprov_fleet::profiles::Floor;
 use fabprov_model::bench::rdma::{Memory, Registration, Shape};
 use fabprov_model::metric::Metric;
@@ -39,6 +40,9 @@ pub struct Conditions {
     pub depth: Option<usize>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub ranks: Option<usize>,
+    /// The hosts of a job whose subject is the fleet.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub hosts: Option<String>,
     /// As a log names it, where the metric does not.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub operation: Option<String>,
@@ -98,6 +102,16 @@ pub enum Detail {
 impl Measurement {
     pub fn new(metric: Metric, subject: Subject, settings: Conditions, stat: Stat) -> Self {
         Self { metric, subject, settings, stat, floor: None, detail: None }
+    }
+
+    /// So that a job's figure is compared only with that of the same hosts.
+    pub fn on_hosts<S: AsRef<str>>(mut self, names: impl IntoIterator<Item = S>) -> Self {
+        let mut names: Vec<_> = names.into_iter().collect();
+        if self.subject == Subject::Fleet && !names.is_empty() {
+            names.sort_by_cached_key(|name| (name.as_ref().len(), name.as_ref().to_owned()));
+            self.settings.hosts = Some(host_list(&names));
+        }
+        self
     }
 
     /// The figure over its floor, so 1 or more is a pass. For a latency it is the inverse.

@@ -1,6 +1,8 @@
 //! Benchmarks of one node's GPUs.
 
 mod burn;
+mod fabric;
+mod fields;
 mod gemm;
 mod memory;
 mod nvlinks;

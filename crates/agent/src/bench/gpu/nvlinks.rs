@@ -5,15 +5,28 @@ use fabprov_model::bench::gpu::Nvlinks;
 use nvml_wrapper::Device;
 use nvml_wrapper::enum_wrappers::nv_link::ErrorCounter;
 use nvml_wrapper::error::{NvmlError, nvml_sym, nvml_try};
+use nvml_wrapper_sys::bindings::field_id::*;
 
 const SLOTS: u32 = 18;
 /// `NVML_NVLINK_DEVICE_TYPE_GPU`
 const ENDS_AT_GPU: u32 = 0;
+/// From Blackwell on. Errors that FEC has corrected are usual, and are left out.
+const ERROR_FIELDS: [u32; 9] = [
+    NVML_FI_DEV_NVLINK_COUNT_MALFORMED_PACKET_ERRORS,
+    NVML_FI_DEV_NVLINK_COUNT_BUFFER_OVERRUN_ERRORS,
+    NVML_FI_DEV_NVLINK_COUNT_RCV_ERRORS,
+    NVML_FI_DEV_NVLINK_COUNT_RCV_REMOTE_ERRORS,
+    NVML_FI_DEV_NVLINK_COUNT_RCV_GENERAL_ERRORS,
+    NVML_FI_DEV_NVLINK_COUNT_LOCAL_LINK_INTEGRITY_ERRORS,
+    NVML_FI_DEV_NVLINK_COUNT_LINK_RECOVERY_EVENTS,
+    NVML_FI_DEV_NVLINK_COUNT_EFFECTIVE_ERRORS,
+    NVML_FI_DEV_NVLINK_COUNT_SYMBOL_ERRORS,
+];
 
 /// With the sum of the active links' error counters.
-pub fn read(device: &Device) -> Result<(Nvlinks, u64), NvmlError> {
+pub fn read(device: &Device) -> Result<(Nvlinks, Option<u64>), NvmlError> {
     use ErrorCounter::*;
-    let (mut links, mut errors) = (Nvlinks::default(), 0u64);
+    let (mut links, mut errors) = (Nvlinks::default(), None);
     for slot in 0..SLOTS {
         let link = device.link_wrapper_for(slot);
         let is_active = match link.is_active() {
@@ -29,7 +42,9 @@ pub fn read(device: &Device) -> Result<(Nvlinks, u64), NvmlError> {
             // Each generation of NVLink has only some of these.
             let counts =
                 [DlReplay, DlRecovery, DlCrcFlit, DlCrcData].map(|it| link.error_counter(it));
-            errors = counts.into_iter().flatten().fold(errors, u64::saturating_add);
+            let fields = ERROR_FIELDS.map(|field| super::fields::read(device, field, slot));
+            let counts = counts.into_iter().chain(fields).flatten();
+            errors = counts.chain(errors).reduce(u64::saturating_add);
         }
     }
     Ok((links, errors))

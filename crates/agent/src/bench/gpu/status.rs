@@ -6,13 +6,14 @@ use std::time::Duration;
 
 use fabprov_model::bench::Outcome;
 use fabprov_model::bench::gpu::{
-    Absent, DriverStatus, FabricStatus, GpuStatus, ReadStatus, RemappedRows, Telemetry,
+    Absent, DriverStatus, GpuStatus, ReadStatus, Recovery, RemappedRows, Telemetry,
 };
 use nvml_wrapper::enum_wrappers::device::{
     EccCounter, MemoryError, P2pCapabilitiesIndex, P2pStatus,
 };
 use nvml_wrapper::error::{NvmlError, nvml_sym, nvml_try};
 use nvml_wrapper::{Device, Nvml};
+use nvml_wrapper_sys::bindings::field_id::NVML_FI_DEV_GET_GPU_RECOVERY_ACTION;
 
 use super::telemetry::nvml;
 use crate::bench::explain::Explained;
@@ -83,6 +84,9 @@ fn read(nvml: &Nvml, pci: &String, all: &[String]) -> Result<GpuStatus, Absent> 
         Ok((enforced / 1000, device.power_management_limit_default()? / 1000))
     });
     let processes = reader.take("processes", device.running_compute_processes());
+    let (fabric, fabric_health) =
+        reader.take("fabric state", super::fabric::read(&device)).unwrap_or_default();
+    let recovery = super::fields::read(&device, NVML_FI_DEV_GET_GPU_RECOVERY_ACTION, 0);
     let status = GpuStatus {
         vbios: reader.take("VBIOS", device.vbios_version()),
         rows: reader.take("remapped rows", remapped_rows(&device)),
@@ -97,7 +101,9 @@ fn read(nvml: &Nvml, pci: &String, all: &[String]) -> Result<GpuStatus, Absent> 
         nvlinks,
         nvlink_errors,
         unreachable_peers: peers.map(|(position, _)| position).collect(),
-        fabric: reader.take("fabric state", fabric(&device)).flatten(),
+        fabric,
+        fabric_health,
+        recovery: reader.take("recovery action", recovery).map(Recovery::from),
         power_limits: reader.take("power limit", power),
         mig_is_on: reader.take("MIG mode", device.mig_mode()).map(|mode| mode.current != 0),
         #[cfg(not(target_os = "linux"))]
@@ -118,24 +124,4 @@ fn remapped_rows(device: &Device) -> Result<RemappedRows, NvmlError> {
         call(device.handle(), &mut corrected, &mut uncorrected, &mut pending, &mut failed)
     })?;
     Ok(RemappedRows { corrected, uncorrected, pending: pending != 0, failed: failed != 0 })
-}
-
-fn fabric(device: &Device) -> Result<Option<FabricStatus>, NvmlError> {
-    // Drivers from before Hopper lack the call, and their GPUs the state.
-    let Ok(call) = &device.nvml().lib().nvmlDeviceGetGpuFabricInfo else { return Ok(None) };
-    // SAFETY: the handle lives as long as `device`, and the struct is plain integers.
-    let info = unsafe {
-        let mut info = std::mem::zeroed();
-        nvml_try(call(device.handle(), &raw mut info))?;
-        info
-    };
-    Ok(match (info.state, nvml_try(info.status)) {
-        (1, _) => Some(FabricStatus::NotStarted),
-        (2, _) => Some(FabricStatus::InProgress),
-        (3, Err(why)) => Some(FabricStatus::Failed(why.to_string())),
-        (3, Ok(())) => Some(FabricStatus::Ready((info.clusterUuid != [0; 16]).then(|| {
-            format!("{}.{}", data_encoding::HEXLOWER.encode(&info.clusterUuid), info.cliqueId)
-        }))),
-        _ => None,
-    })
 }

@@ -4,6 +4,7 @@ use std::sync::mpsc::{self, RecvTimeoutError};
 use std::thread;
 use std::time::Duration;
 
+use fabprov_host::facts::gpus;
 use fabprov_model::bench::gpu::{Nvlinks, Telemetry, Throttle};
 use fabprov_model::bench::{Failure, FailureKind, Outcome};
 use nvml_wrapper::bitmasks::device::ThrottleReasons;
@@ -51,9 +52,11 @@ pub fn require_idle(pci: &str, force: bool) -> Outcome<()> {
     }
     let processes = device.running_compute_processes().unwrap_or_default();
     let used = device.memory_info().map_or(0, |memory| memory.used >> 20);
+    // On Grace the kernel's own pages, such as its file cache, may be in the GPU's memory.
+    let is_on_grace = gpus::read("/".as_ref()).iter().any(|gpu| gpu.is_on_grace());
     let user = match processes.first() {
         Some(process) => format!("process {} is using it", process.pid),
-        None if used > 2048 => format!("{used} MiB of its memory are in use"),
+        None if used > 2048 && !is_on_grace => format!("{used} MiB of its memory are in use"),
         None => return Ok(()),
     };
     if force { Ok(()) } else { Err(FailureKind::Busy.because(user)) }

@@ -5,7 +5,7 @@ use std::path::Path;
 
 use fabprov_host::facts::ports::LinkLayer;
 use fabprov_host::facts::sysfs;
-use fabprov_model::bench::rdma::{Address, Route};
+use fabprov_model::bench::rdma::{Address, Route, floating_lid};
 use fabprov_model::error::{Error, Result};
 
 const FULL_MEMBER: u32 = 0x8000;
@@ -21,7 +21,10 @@ pub fn find(port: &Path, layer: LinkLayer, mtu: u32, route: Route) -> Result<Add
     let infiniband = layer == LinkLayer::InfiniBand;
     let chosen = match route.gid_index {
         Some(index) => gid_at(index),
-        None if infiniband => gid_at(0),
+        // Where routers join subnets, the second GID holds the LID by which the others reach it.
+        None if infiniband => {
+            gid_at(1).filter(|(_, gid)| floating_lid(*gid).is_some()).or(gid_at(0))
+        }
         None => slots(&port.join("gids"))
             .filter(|index| {
                 let kind = sysfs::text(port.join(format!("gid_attrs/types/{index}")));
@@ -105,6 +108,10 @@ mod tests {
         let found = address(LinkLayer::InfiniBand, &files).unwrap();
         assert_eq!((found.lid, found.pkey_index), (Some(42), 3));
         assert_eq!(address(LinkLayer::InfiniBand, &files[..5]).unwrap().pkey_index, 2);
+        let routed =
+            [&files[..], &[("gids/1", "fec0:0000:0a07:0002:0000:0000:0000:0001")]].concat();
+        let routed = address(LinkLayer::InfiniBand, &routed).unwrap();
+        assert_eq!((routed.gid_index, found.lid_of(routed), routed.lid_of(routed)), (1, 0xa07, 42));
         let unjoined = address(LinkLayer::InfiniBand, &files[..4]).unwrap_err();
         assert!(unjoined.to_string().contains("no partition"));
     }

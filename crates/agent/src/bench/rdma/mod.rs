@@ -3,6 +3,7 @@
 
 mod address;
 mod bandwidth;
+mod data_direct;
 mod errors;
 mod latency;
 mod queues;
@@ -50,8 +51,11 @@ impl Run for OpenPort {
         let domain = verbs(context.alloc_pd(), "cannot make a protection domain")?;
         let host = Region::on_host(&domain, self.shape.buffer_bytes())?;
         let gpu = self.gpu.map(|pci| {
-            require_idle(&pci, self.force)?;
-            Region::on_gpu(&domain, &pci, self.shape.buffer_bytes())
+            // The adapter knows its own GPU, which the PCI tree does not show there.
+            let direct = data_direct::gpu_of(&domain).filter(|_| !self.route.avoids_data_direct);
+            let pci = direct.as_ref().unwrap_or(&pci);
+            require_idle(pci, self.force)?;
+            Region::on_gpu(&domain, pci, self.shape.buffer_bytes(), direct.is_some())
         });
         let queues = Queues::new(&context, &domain, self.shape, self.port.port, self.route)?;
         let own = Endpoint {

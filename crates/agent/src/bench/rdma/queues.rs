@@ -74,7 +74,7 @@ impl Queues {
         let mut path = AddressHandleAttribute::new();
         path.setup_port(self.port)
             .setup_service_level(self.route.service_level)
-            .setup_dest_lid(there.lid.unwrap_or(0));
+            .setup_dest_lid(here.lid_of(there));
         let mtu = match here.mtu.min(there.mtu) {
             4096.. => Mtu::Mtu4096,
             2048.. => Mtu::Mtu2048,
@@ -83,8 +83,7 @@ impl Queues {
             _ => Mtu::Mtu256,
         };
         // Ethernet always needs the global header, and InfiniBand needs it between subnets.
-        let mut global =
-            here.lid.is_none() || here.gid.segments()[..4] != there.gid.segments()[..4];
+        let mut global = here.lid.is_none() || !here.shares_subnet(there);
         for (pair, number) in self.pairs.iter_mut().zip(&peer.queue_pairs) {
             let mut initial = QueuePairAttribute::new();
             initial

@@ -11,7 +11,8 @@ use sideway::ibverbs::AccessFlags;
 use sideway::ibverbs::memory_region::MemoryRegion;
 use sideway::ibverbs::protection_domain::ProtectionDomain;
 
-use super::{reason, verbs};
+use super::data_direct::DirectRegion;
+use super::errors::{reason, verbs};
 use crate::bench::cuda::{Buffer, Gpu};
 use crate::bench::explain::Explained;
 
@@ -20,9 +21,14 @@ const HOST_PAGE: usize = 4096;
 const GPU_PAGE: usize = 2 << 20;
 
 pub struct Region {
-    registered: Arc<MemoryRegion>,
+    registered: Registered,
     address: u64,
     storage: Storage,
+}
+
+enum Registered {
+    Verbs(Arc<MemoryRegion>),
+    Direct(DirectRegion),
 }
 
 enum Storage {
@@ -45,10 +51,16 @@ impl Region {
         let registered = verbs(registered, "cannot register host memory").map_err(|failure| {
             failure.hint("set memlock to unlimited in /etc/security/limits.conf (see `ulimit -l`)")
         })?;
+        let registered = Registered::Verbs(registered);
         Ok(Self { registered, address: address as u64, storage: Storage::Host { bytes, start } })
     }
 
-    pub fn on_gpu(domain: &Arc<ProtectionDomain>, pci: &str, length: usize) -> Outcome<Self> {
+    pub fn on_gpu(
+        domain: &Arc<ProtectionDomain>,
+        pci: &str,
+        length: usize,
+        is_direct: bool,
+    ) -> Outcome<Self> {
         let gpu = Box::new(Gpu::open(pci)?);
         let length = length.next_multiple_of(GPU_PAGE);
         let buffer = Buffer::new(&gpu, length)?;
@@ -58,20 +70,10 @@ impl Region {
         unsafe { sys::cuPointerSetAttribute((&raw const enabled).cast(), ordered, address) }
             .result()
             .explained()?;
-        let (registered, registration) = match register_dma_buf(domain, address, length) {
-            Ok(registered) => (registered, Registration::DmaBuf),
-            Err(dma_buf) => {
-                // SAFETY: the range is `buffer`, which outlives the registration.
-                let registered = unsafe { domain.reg_mr(address as usize, length, access()) };
-                let registered = registered.map_err(|peermem| {
-                    FailureKind::Unsupported.because(format!(
-                        "the adapter cannot map GPU memory (DMA-BUF: {}; peermem: {})",
-                        dma_buf.error,
-                        reason(&peermem)
-                    ))
-                })?;
-                (registered, Registration::Peermem)
-            }
+        let (registered, registration) = if is_direct {
+            (register_directly(domain, address, length)?, Registration::DataDirect)
+        } else {
+            register_gpu_memory(domain, address, length)?
         };
         Ok(Self { registered, address, storage: Storage::Gpu { buffer, gpu, registration } })
     }
@@ -81,11 +83,18 @@ impl Region {
             Storage::Host { .. } => None,
             Storage::Gpu { registration, .. } => Some(registration),
         };
-        Remote { address: self.address, key: self.registered.rkey(), registration }
+        Remote { address: self.address, key: self.keys().1, registration }
     }
 
     pub fn local_key_and_address(&self) -> (u32, u64) {
-        (self.registered.lkey(), self.address)
+        (self.keys().0, self.address)
+    }
+
+    fn keys(&self) -> (u32, u32) {
+        match &self.registered {
+            Registered::Verbs(region) => (region.lkey(), region.rkey()),
+            Registered::Direct(region) => region.keys(),
+        }
     }
 
     pub fn fill(&mut self, length: usize, pattern: Pattern) -> Outcome<()> {
@@ -111,20 +120,55 @@ impl Region {
     }
 }
 
-fn register_dma_buf(
+fn export(address: u64, length: usize, flags: u64) -> Outcome<OwnedFd> {
+    let (mut descriptor, kind) = (-1, CUmemRangeHandleType::CU_MEM_RANGE_HANDLE_TYPE_DMA_BUF_FD);
+    let handle = (&raw mut descriptor).cast();
+    // SAFETY: the range is one live allocation, and on success the new descriptor is ours alone.
+    unsafe {
+        sys::cuMemGetHandleForAddressRange(handle, address, length, kind, flags)
+            .result()
+            .explained()?;
+        Ok(OwnedFd::from_raw_fd(descriptor))
+    }
+}
+
+/// There is no falling back from this: jobs would fail on a path that the test went around.
+fn register_directly(
     domain: &Arc<ProtectionDomain>,
     address: u64,
     length: usize,
-) -> Outcome<Arc<MemoryRegion>> {
-    let (mut descriptor, kind) = (-1, CUmemRangeHandleType::CU_MEM_RANGE_HANDLE_TYPE_DMA_BUF_FD);
-    // SAFETY: the range is one live allocation, and on success the new descriptor is ours alone.
-    // The registration holds its own reference, so the descriptor may be closed after it.
-    let registered = unsafe {
-        sys::cuMemGetHandleForAddressRange((&raw mut descriptor).cast(), address, length, kind, 0)
-            .result()
-            .explained()?;
-        let descriptor = OwnedFd::from_raw_fd(descriptor);
-        domain.reg_dmabuf_mr(0, length, address, descriptor.as_raw_fd(), access())
+) -> Outcome<Registered> {
+    let over_pcie = sys::CUmemRangeFlags::CU_MEM_RANGE_FLAG_DMA_BUF_MAPPING_TYPE_PCIE;
+    let region = export(address, length, over_pcie as u64)
+        .and_then(|memory| DirectRegion::register(domain, &memory, (address, length), access()));
+    region.map(Registered::Direct).map_err(|failure| {
+        FailureKind::Unsupported
+            .because(format!("the adapter cannot map GPU memory by Data Direct: {}", failure.error))
+            .hint("check the ACS settings with `rdma_topo check`")
+    })
+}
+
+fn register_gpu_memory(
+    domain: &Arc<ProtectionDomain>,
+    address: u64,
+    length: usize,
+) -> Outcome<(Registered, Registration)> {
+    let by_dma_buf = export(address, length, 0).and_then(|memory| {
+        // SAFETY: the registration holds its own reference, so the descriptor may be closed after it.
+        let region =
+            unsafe { domain.reg_dmabuf_mr(0, length, address, memory.as_raw_fd(), access()) };
+        verbs(region, "cannot register it")
+    });
+    let dma_buf = match by_dma_buf {
+        Ok(region) => return Ok((Registered::Verbs(region), Registration::DmaBuf)),
+        Err(failure) => failure.error,
     };
-    verbs(registered, "cannot register it")
+    // SAFETY: the range is a buffer that outlives the registration.
+    match unsafe { domain.reg_mr(address as usize, length, access()) } {
+        Ok(region) => Ok((Registered::Verbs(region), Registration::Peermem)),
+        Err(peermem) => Err(FailureKind::Unsupported.because(format!(
+            "the adapter cannot map GPU memory (DMA-BUF: {dma_buf}; peermem: {})",
+            reason(&peermem)
+        ))),
+    }
 }

@@ -13,6 +13,9 @@ pub struct Imex {
     /// `UP` when all is well. `None` if the daemon did not answer.
     pub state: Option<String>,
     pub nodes: usize,
+    /// systemd starts it at boot, so it is not left to each job.
+    #[serde(default)]
+    pub is_enabled: bool,
     /// The addresses of the nodes that are not `READY`.
     pub unready: Vec<String>,
     /// The marks in the table of connections, other than `C` for connected.
@@ -23,7 +26,9 @@ pub fn read(root: &Path) -> Option<Reading<Imex>> {
     root.join("etc/nvidia-imex/nodes_config.cfg").exists().then(|| {
         let runner = Runner::quiet(PROGRAM_LIMIT);
         let printed = runner.try_run(runner.tool(root.join("usr/bin/nvidia-imex-ctl")).arg("-N"));
-        printed.map(|printed| Imex::parse(&printed.text())).map_err(|why| why.to_string())
+        let unit = root.join("etc/systemd/system/multi-user.target.wants/nvidia-imex.service");
+        let imex = Imex::parse(&printed.map_err(|why| why.to_string())?.text());
+        Ok(Imex { is_enabled: unit.symlink_metadata().is_ok(), ..imex })
     })
 }
 

@@ -26,6 +26,12 @@ pub struct KernelLog {
     pub link_downs: BTreeMap<String, Vec<f64>>,
     /// Why the kernel refused gdrdrv.
     pub gdrdrv_refusal: Option<String>,
+    /// The GPUs that the driver could not start, by addresses as an Xid has them.
+    #[serde(default)]
+    pub init_failures: BTreeMap<String, Occurrence>,
+    /// The adapters that complain of their slot's power, by their addresses.
+    #[serde(default)]
+    pub low_power: BTreeMap<String, String>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -33,6 +39,9 @@ pub struct Xid {
     /// With no function, as in `0000:1a:00`.
     pub pci: String,
     pub number: u32,
+    /// Blackwell's NVLink events say so. Those that do not are counted apart.
+    #[serde(default)]
+    pub is_nonfatal: bool,
     pub seen: Occurrence,
 }
 
@@ -109,13 +118,22 @@ impl KernelLog {
             };
             // The cause may have scrolled away, and is graver than the cleanup that names it.
             let cause = rest.split_once("caused by previous Xid ").map(|(_, cause)| cause);
+            let is_nonfatal = rest.contains(" Nonfatal ");
             for number in [Some(rest), cause].into_iter().flatten().filter_map(leading_number) {
-                self.xid(pci, number).add(seconds, &format!("Xid {rest}"));
+                self.xid(pci, number, is_nonfatal).add(seconds, &format!("Xid {rest}"));
+            }
+        } else if let Some(start) = message.find("RmInitAdapter failed") {
+            let gpu = message[..start].rsplit_once("GPU ").map_or("", |(_, pci)| pci);
+            self.init_failures.entry(slot(gpu)).or_default().add(seconds, &message[start..]);
+        } else if let Some(start) = message.find("Detected insufficient power") {
+            let named = ports.iter().filter_map(|port| port.pci.clone());
+            for pci in named.filter(|pci| message.contains(pci)) {
+                self.low_power.insert(pci, tidy(&message[start..]));
             }
         } else if message.contains("fallen off the bus") {
             let mut words = message.split_whitespace();
             let pci = words.find(|word| word.matches(':').count() >= 2).unwrap_or_default();
-            self.xid(pci, FALLEN_OFF_THE_BUS).add(seconds, "the GPU has fallen off the bus");
+            self.xid(pci, FALLEN_OFF_THE_BUS, false).add(seconds, "the GPU has fallen off the bus");
         } else if let Some(start) = message.find("SXid (").filter(|_| message.contains(", Fatal")) {
             self.switch_errors.get_or_insert_default().add(seconds, &message[start..]);
         } else if let Some(start) = message.find("gdrdrv: ").filter(|_| message.contains("symbol"))
@@ -132,11 +150,12 @@ impl KernelLog {
         }
     }
 
-    fn xid(&mut self, pci: &str, number: u32) -> &mut Occurrence {
-        let pci = pci.split(['.', ' ']).next().unwrap_or_default().to_ascii_lowercase();
-        let known = self.xids.iter().position(|xid| xid.pci == pci && xid.number == number);
-        let index = known.unwrap_or_else(|| {
-            self.xids.push(Xid { pci, number, seen: Occurrence::default() });
+    fn xid(&mut self, pci: &str, number: u32, is_nonfatal: bool) -> &mut Occurrence {
+        let pci = slot(pci);
+        let is_same =
+            |xid: &Xid| (&xid.pci, xid.number, xid.is_nonfatal) == (&pci, number, is_nonfatal);
+        let index = self.xids.iter().position(is_same).unwrap_or_else(|| {
+            self.xids.push(Xid { pci, number, is_nonfatal, seen: Occurrence::default() });
             self.xids.len() - 1
         });
         &mut self.xids[index].seen
@@ -155,6 +174,11 @@ fn record(line: &str) -> Option<(u64, f64, &str)> {
     let mut fields = header.split(',').map(str::parse::<u64>);
     let (_, sequence, time) = (fields.next()?.ok()?, fields.next()?.ok()?, fields.next()?.ok()?);
     Some((sequence, time as f64 / 1e6, message))
+}
+
+/// A PCI address with no function.
+fn slot(pci: &str) -> String {
+    pci.split(['.', ' ']).next().unwrap_or_default().to_ascii_lowercase()
 }
 
 fn leading_number(text: &str) -> Option<u32> {

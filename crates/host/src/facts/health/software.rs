@@ -9,6 +9,7 @@ use std::path::{Path, PathBuf};
 use serde::{Deserialize, Serialize};
 
 use super::{PROGRAM_LIMIT, Reading, under};
+use crate::facts::sysfs;
 use crate::system::files::HostPath;
 use crate::system::process::Runner;
 use crate::system::python::{Distributions, Interpreter};
@@ -16,7 +17,6 @@ use crate::system::{files, read_value};
 
 const VENV_PYTHON: &str = ".local/share/fabprov/venv/bin/python";
 const ROOT_VENV_PYTHON: &str = "/opt/fabprov/venv/bin/python";
-const HPCX: &str = "/opt/hpcx/hpcx-init.sh";
 /// The names of the libraries that an extension needs lie in its first pages.
 const EXTENSION_HEAD_BYTES: u64 = 4 << 20;
 
@@ -186,7 +186,7 @@ impl Software {
             nvshmem_dir: nvshmem_dir.map(|folder| Nvshmem::read(under(root, folder), None)),
             library_path: env.get("LD_LIBRARY_PATH").cloned(),
             has_apt_lists: lists.is_dir().then(|| files::list(&lists).iter().any(is_index)),
-            hpcx: under(root, HPCX).is_file().then(|| HPCX.into()),
+            hpcx: hpcx(root),
             has_mpirun: on_path("mpirun").is_some(),
         }
     }
@@ -208,6 +208,18 @@ impl Software {
             _ => wheel,
         }
     }
+}
+
+/// Azure's images have only a folder with the version in its name. The newest is taken.
+fn hpcx(root: &Path) -> Option<PathBuf> {
+    let numbers = |name: &String| -> Vec<u32> {
+        name.split(|c: char| !c.is_ascii_digit()).filter_map(|part| part.parse().ok()).collect()
+    };
+    let mut names = sysfs::names(root.join("opt"));
+    names.retain(|name| name == "hpcx" || name.starts_with("hpcx-"));
+    names.sort_by_cached_key(|name| (name == "hpcx", numbers(name)));
+    let mut scripts = names.iter().rev().map(|name| format!("/opt/{name}/hpcx-init.sh"));
+    scripts.find(|script| under(root, script).is_file()).map(PathBuf::from)
 }
 
 fn installed(python: &Interpreter, found: &Distributions) -> Installed {

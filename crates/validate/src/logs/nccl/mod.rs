@@ -4,6 +4,7 @@ pub mod json;
 mod judge;
 mod row;
 mod run;
+mod separate;
 mod transport;
 
 use row::{Layout, Partial};
@@ -37,6 +38,7 @@ pub struct Log {
     dropped: Option<run::Notes>,
     current: Option<Reading>,
     transport: transport::Transport,
+    separate: separate::SeparateJobs,
     /// The ranks that NCCL's debug text has counted since the last run ended.
     debug_ranks: Option<usize>,
     /// Text that only NCCL or nccl-tests prints.
@@ -102,7 +104,10 @@ impl Log {
             "Out of bounds values|Avg bus bandwidth",
             row::START,
         ].join("|"));
-        let mut records = records(line, starts);
+        // MPICH and srun tag every piece that a rank writes, and a row is written in three.
+        let tag = pattern!(r"^(?:\[[0-9]+\] | *[0-9]+: )").find(line);
+        let untagged = tag.map(|tag| line.replace(tag.as_str(), " "));
+        let mut records = records(untagged.as_deref().unwrap_or(line), starts);
         if let (Some(before), Some(reading)) = (records.next(), &mut self.current)
             && let Some(partial) = &mut reading.partial
         {
@@ -129,6 +134,9 @@ impl Log {
             }
         } else if let Some(line) = rank.captures(record) {
             let [rank, group, device] = [1, 2, 4].map(|group| field(&line, group).unwrap_or(0));
+            if rank == 0 {
+                self.separate.first_rank(&line[3]);
+            }
             let placement = &mut self.reach(Part::Ranks).run.placement;
             placement.add(rank, group, &line[3], device, model(&line[5]));
         } else if let Some(line) = named.captures(record) {
@@ -143,6 +151,7 @@ impl Log {
                 reading.run.wrong.add(format!("the footer says `{}`", quote(&line[0])));
             }
         } else if let Some(line) = average.captures(record) {
+            self.separate.footer();
             let run = &mut self.reach(Part::Average).run;
             (run.average, run.too_slow_for_itself) = (number(&line, 1), line.get(2).is_some());
         } else if record.starts_with("size") && record.contains("busbw") {
@@ -214,9 +223,11 @@ impl Log {
         for ended in &runs {
             ended.judge(standard, sockets.is_some(), found);
         }
-        if let Some(evidence) = sockets {
-            found.add(transport::finding(evidence, standard));
+        match sockets {
+            Some(evidence) => found.add(transport::finding(evidence, standard)),
+            None => self.transport.judge_gpudirect(standard, found),
         }
+        found.findings.extend(self.separate.finding(standard));
         if let Some(wrong) = &self.dropped {
             let evidence = format!("only the first {RUNS_KEPT} different runs were judged");
             found.add(standard.finding(Code::LOG_CUT_SHORT, evidence).fix("split the log"));

@@ -2,8 +2,26 @@
 
 codes! {
     TEST_CRASHED "test-crashed" Failure
-        "the test, or its launcher, ended with an error"
-        "read the first error in the full log; NCCL_DEBUG=INFO and NVSHMEM_DEBUG=INFO say more"
+        "the job ended with an error, and the log does not show why"
+        "start from the host and the line above; NCCL_DEBUG=INFO and NVSHMEM_DEBUG=INFO say more"
+    TEST_PEER_LOST "test-peer-lost" Failure
+        "another rank ended first or dropped its connection, and its error is not in this log"
+        "read the log of the peer, and `dmesg` on its host"
+    TEST_LAUNCHER "test-launcher" Failure
+        "MPI or the scheduler could not start the job, so the fabric was not reached"
+        "start a simple MPI program on the same nodes in the same way"
+    TEST_SETTINGS "test-settings" Failure
+        "the job was started with arguments or variables that do not fit the nodes"
+        "compare them with what `fabprov facts` shows"
+    TEST_SHARED_MEMORY "test-shared-memory" Failure
+        "the ranks of one node could not share memory: /dev/shm is too small, is not shared, or was emptied at a logout"
+        "give a container a larger /dev/shm (`--shm-size=1g`), and set RemoveIPC=no in logind.conf"
+    TEST_NVLINK "test-nvlink" Failure
+        "NVLink, or a service that it needs, does not work"
+        "run `fabprov validate --suite health,gpu` on these nodes"
+    BUILD_FAILED "build-failed" Failure
+        "the build ended with an error, and its cause is not a known one"
+        "start from the line above; the `deepep-build` playbook installs versions that fit"
     TEST_TIMED_OUT "test-timed-out" Failure
         "a rank stopped answering, or the time limit is too short"
         "check that every rank started, that the nodes reach each other over TCP, and that every port is active"
@@ -40,6 +58,9 @@ codes! {
     LOG_ONE_RANK "log-one-rank" NotRun
         "one rank crosses no link; under mpirun or srun it means that nccl-tests was built without MPI"
         "run two ranks or more; build nccl-tests with `make MPI=1`"
+    LOG_SEPARATE_JOBS "log-separate-jobs" NotRun
+        "the processes ran separate jobs and did not form one, so nothing crossed the network: nccl-tests was built without MPI, or with another MPI than the launcher's"
+        "build nccl-tests with `make MPI=1`, and with srun choose one of `--mpi=list`"
     LOG_NO_FLOOR "log-no-floor" NotRun
         "no floor applies to this run, so its speed was not judged"
         "name the hardware with `--profile NAME` or the inventory's `profile`, or set `floors` in a profile or the suite's settings"
@@ -64,6 +85,15 @@ codes! {
     LOG_OTHER_GPU "log-other-gpu" NotRun
         "the profile is for another GPU, so its floors may be too low or too high"
         "name the right profile, or none"
+    LOG_NO_GPUDIRECT "log-no-gpudirect" Warning
+        "its data goes through host memory, which is much slower"
+        "load nvidia-peermem there, and run `fabprov validate --suite health`; in a VM, set NCCL_TOPO_FILE"
+    ADAPTER_SKIPPED "adapter-skipped" Warning
+        "NVSHMEM left out an adapter that it can't use"
+        "nothing, unless it is one of the fabric's"
+    LOG_WARNING "log-warning" Warning
+        "a program printed an error whose cause is not a known one"
+        "read the lines around it in the log"
     NCCL_WARNING "nccl-warning" Warning
         "NCCL printed a warning"
         "run with NCCL_DEBUG=INFO to see what led to it"

@@ -1,6 +1,6 @@
 //! The codes of findings, but for those that one health check raises: they are in its file.
 
-use super::code::Code;
+use super::code::{Code, Severity};
 
 /// One table of docs/findings.md.
 pub struct Topic {
@@ -32,6 +32,9 @@ pub fn shared() -> impl Iterator<Item = Code> {
 
 /// Causes come before their symptoms: a lost host, then what `health` finds, then the rest as listed.
 pub(super) fn rank(code: Code) -> usize {
+    // A log's failures share a rank, and so stay in the order in which they happened.
+    let is_of_a_log = code.severity() == Severity::Failure && logs::CODES.contains(&code);
+    let code = if is_of_a_log { Code::TEST_CRASHED } else { code };
     match shared().position(|listed| listed == code) {
         Some(position) if position < common::CODES.len() => position,
         Some(position) => position + 1,

@@ -160,6 +160,8 @@ pub fn report_of(run: &Run, team: &[&Install], settings: &Settings) -> Report {
         ..Standard::new(subject_of(team), profile, &settings.floors)
     };
     let mut report = run::judge(run.test, &Vec::from_iter(members), &run.outcome, &standard);
+    let on_team = |figure: Measurement| figure.on_hosts(team.iter().map(|install| install.name()));
+    report.measurements = report.measurements.into_iter().map(on_team).collect();
     for (install, _) in team.iter().zip(&run.traffic).filter(|(_, traffic)| traffic.is_none()) {
         if !report.has_failed() {
             let evidence = "the host did not answer when its counters were read";

@@ -104,7 +104,7 @@ fn judge_ending(
     let label = format!("DeepEP {}", test.name());
     if let Some(why) = &outcome.hang {
         // All that follows the stop is of our making.
-        findings.retain(|finding| finding.code != Code::TEST_CRASHED);
+        findings.retain(|it| ![Code::TEST_CRASHED, Code::TEST_PEER_LOST].contains(&it.code));
         let finding =
             Finding::new(Code::DEEPEP_HUNG, standard.subject.clone(), format!("{label}: {why}"));
         findings

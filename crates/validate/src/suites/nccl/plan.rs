@@ -114,6 +114,7 @@ impl<'a> Plan<'a> {
             ..Conditions::default()
         };
         Measurement { detail, ..Measurement::new(metric, self.subject(), settings, row.busbw) }
+            .on_hosts(self.hosts.iter().map(|(_, node)| node.name))
     }
 
     /// For the last size of a sweep. Only the user's own floor holds for one that is too small.

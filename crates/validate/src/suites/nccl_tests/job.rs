@@ -62,7 +62,8 @@ fn add_failure(failure: Finding, subject: &Subject, output: &Output, found: &mut
     found.findings.retain(|finding| !consequences.contains(&finding.code));
     if failure.code != Code::TEST_CRASHED {
         // Ranks that are being stopped complain.
-        found.findings.retain(|finding| finding.code != Code::TEST_CRASHED);
+        let complaints = [Code::TEST_CRASHED, Code::TEST_PEER_LOST];
+        found.findings.retain(|finding| !complaints.contains(&finding.code));
     }
     if [Code::JOB_CANCELLED, Code::INTERRUPTED].contains(&failure.code) {
         let lost_peers = [Code::TEST_BOOTSTRAP, Code::TEST_RDMA_ERROR];

@@ -38,7 +38,7 @@ fn judge_jobs(setup: Setup, jobs: &Jobs, sheet: &mut Sheet) {
     let profile = jobs.profile.as_ref().and_then(|name| setup.profiles.catalog.get(name).ok());
     let (expected, names) = (Expected { setup, profile, gpus: jobs.gpus }, &jobs.on_all.nodes);
     let mut whole = expected.judge(&jobs.on_all, jobs.nodes, Subject::Fleet);
-    sheet.measurements.extend(whole.measurements.iter().cloned());
+    sheet.measurements.extend(whole.measurements.iter().map(|it| it.clone().on_hosts(names)));
     sheet.logs.extend(log_of(&jobs.on_all, "all nodes"));
 
     let mut culprits = Vec::new();

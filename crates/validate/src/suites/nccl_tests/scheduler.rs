@@ -76,7 +76,7 @@ impl Scheduler {
         let mut found = Readings::default();
         match self {
             Self::Slurm(own) => {
-                if let Some((slurm, nodes)) =
+                if let Some((mut slurm, nodes)) =
                     Slurm::survey(own, settings, handle, events, &mut found).await
                 {
                     slurm.measure(&nodes, &mut found).await;

@@ -155,10 +155,13 @@ impl Evidence<'_> {
                     command += &format!(" -S {}", route.service_level);
                 }
                 if let Some(gpu) = gpu.filter(|_| from_gpu) {
-                    command += &format!(" --use_cuda_bus_id={gpu}");
-                    if registrations[side] == Some(Registration::DmaBuf) {
-                        command += " --use_cuda_dmabuf";
-                    }
+                    command += &match registrations[side] {
+                        Some(Registration::DmaBuf) => format!(" --use_cuda_bus_id={gpu} --use_cuda_dmabuf"),
+                        Some(Registration::DataDirect) => {
+                            " --use_cuda_bus_id=ITS_GPU_IN_rdma_topo --use_cuda_dmabuf --use_data_direct".into()
+                        }
+                        _ => format!(" --use_cuda_bus_id={gpu}"),
+                    };
                 }
                 (subject.host_name().unwrap_or_default(), command)
             });

@@ -175,6 +175,19 @@ impl<'a> Judge<'a> {
         let evidence =
             Evidence { members: self.members, settings: self.settings, tested: &self.tested };
         let subject = |port: usize| self.members[port].subject;
+        let is_one_host = self.members.iter().all(|it| it.seat.host == self.members[0].seat.host);
+        let is_silent = !self.tested.is_empty() && self.tested.iter().all(|it| it.worst.is_err());
+        if is_one_host && self.members.len() > 1 && is_silent {
+            for member in self.members {
+                let evidence = "none of the host's ports reached another";
+                let finding = Finding::new(Code::RDMA_NO_PEER, member.subject.clone(), evidence)
+                    .cause("a lone host's ports meet across rails, and many fabrics do not join their rails");
+                for check in WITH_TRAFFIC {
+                    sheet.check(check, member.subject).blocked([finding.clone()]);
+                }
+            }
+            return;
+        }
         let mut culprits = BTreeSet::new();
         for fault in faults {
             let finding = evidence.describe(fault);

@@ -73,6 +73,7 @@ impl Settings {
                 .or(of_jobs("NCCL_IB_SL").filter(|it| *it < 16))
                 .unwrap_or(0),
             traffic_class: self.traffic_class.or(of_jobs("NCCL_IB_TC")).unwrap_or(0),
+            avoids_data_direct: of_jobs("NCCL_IB_DATA_DIRECT") == Some(0),
         }
     }
 }

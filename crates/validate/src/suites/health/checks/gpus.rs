@@ -1,6 +1,6 @@
 //! Each GPU's memory, throttling and settings, from NVML.
 
-use fabprov_model::bench::gpu::{Absent, DriverStatus, GpuStatus};
+use fabprov_model::bench::gpu::{Absent, DriverStatus, GpuStatus, Recovery};
 
 use crate::results::{Code, Finding, Judged};
 use crate::suites::health::check::{Check, Judge};
@@ -14,6 +14,9 @@ codes! {
     GPU_REMAP_FAILED "gpu-remap-failed" Failure
         "the GPU has no spare row left for a bad one"
         "have the GPU replaced"
+    GPU_NEEDS_RECOVERY "gpu-needs-recovery" Failure
+        "after a fault, the driver says that the GPU is not fit for new jobs"
+        "end its jobs, then reset it with `nvidia-smi -r` or reboot, as the driver asks"
     GPU_MANY_REMAPS "gpu-many-remaps" Warning
         "weak GPU memory; such GPUs are often slow"
         "run the gpu suite, and have the GPU replaced if the count grows"
@@ -57,10 +60,28 @@ fn check(host: &Host, number: usize, found: &mut Vec<Finding>) -> Judged {
     let gpu = host.status(number)?;
     let faults = [memory(gpu), sensor_faults(&gpu.throttle, None), settings(gpu)].concat();
     found.extend(faults.into_iter().map(|(code, why)| host.at_gpu(number, code, why)));
+    if let Some(action) = gpu.recovery.and_then(recovery_action) {
+        found.push(host.at_gpu(
+            number,
+            Code::GPU_NEEDS_RECOVERY,
+            format!("the driver asks for {action}"),
+        ));
+    }
     for why in &gpu.unread {
         found.push(host.at_gpu(number, Code::HEALTH_UNKNOWN, why).fix("check `nvidia-smi -q`"));
     }
     Ok(())
+}
+
+fn recovery_action(recovery: Recovery) -> Option<String> {
+    Some(match recovery {
+        Recovery::Nothing => return None,
+        Recovery::Reset => "a reset of the GPU".into(),
+        Recovery::Reboot => "a reboot".into(),
+        Recovery::DrainPeerTraffic => "an end to its traffic with other GPUs".into(),
+        Recovery::DrainAndReset => "a reset, once its jobs have ended".into(),
+        Recovery::Other(number) => format!("recovery action {number}"),
+    })
 }
 
 fn memory(gpu: &GpuStatus) -> Vec<(Code, String)> {

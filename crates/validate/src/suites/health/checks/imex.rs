@@ -1,6 +1,6 @@
 //! IMEX, on systems whose NVLink spans hosts.
 
-use crate::results::{Code, Finding, Gap, Judged};
+use crate::results::{Assessment, Code, Finding, Gap, Judged};
 use crate::suites::health::check::{Check, Judge};
 use crate::suites::health::host::Host;
 
@@ -8,11 +8,31 @@ codes! {
     IMEX_INCOMPLETE "imex-incomplete" Failure
         "GPUs of different hosts cannot share memory, so NCCL fails or leaves NVLink"
         "list every peer in /etc/nvidia-imex/nodes_config.cfg, and restart nvidia-imex when idle"
+    IMEX_NOT_RUNNING "imex-not-running" Warning
+        "it is started for each job, or was never set up; NVLink between hosts works only while it runs"
+        "nothing, if Slurm or a ComputeDomain starts it; else list the peers in /etc/nvidia-imex/nodes_config.cfg and enable nvidia-imex"
 }
 
-pub const CHECK: Check = Check { name: "imex", judge: Judge::Host(check) };
+pub const CHECK: Check = Check { name: "imex", judge: Judge::Fleet(check) };
 
-fn check(host: &Host, found: &mut Vec<Finding>) -> Judged {
+fn check(hosts: &[Host]) -> Vec<Assessment> {
+    // Where it is started for each job, it runs on the hosts that have one.
+    let idle: Vec<_> = hosts.iter().filter(|host| !has_a_job(host)).collect();
+    let running = idle.iter().filter(|host| imex_runs(host)).count();
+    let is_usual = 2 * running > idle.len();
+    hosts.iter().map(|host| Assessment::of(|found| judge(host, is_usual, found))).collect()
+}
+
+fn has_a_job(host: &Host) -> bool {
+    host.readable_gpus().any(|(_, gpu)| !gpu.processes.is_empty())
+}
+
+fn imex_runs(host: &Host) -> bool {
+    host.machine().is_ok_and(|it| matches!(&it.imex, Some(Ok(imex)) if imex.nodes > 0))
+}
+
+/// `is_usual` says that it runs on most hosts that are idle.
+fn judge(host: &Host, is_usual: bool, found: &mut Vec<Finding>) -> Judged {
     if !host.node.spans_nvlink() {
         return Gap::not_applicable("its NVLink stays within the host");
     }
@@ -22,6 +42,14 @@ fn check(host: &Host, found: &mut Vec<Finding>) -> Judged {
     }
     let machine = host.machine()?;
     let incomplete = |evidence: &str| host.finding(Code::IMEX_INCOMPLETE, evidence);
+    let is_left_to_jobs = match &machine.imex {
+        None => !machine.is_container,
+        Some(imex) => imex.as_ref().is_ok_and(|imex| imex.nodes == 0 && !imex.is_enabled),
+    };
+    if is_left_to_jobs && !is_usual {
+        found.push(host.finding(Code::IMEX_NOT_RUNNING, "no IMEX daemon runs, or starts at boot"));
+        return Gap::not_applicable("IMEX is left to each job");
+    }
     match &machine.imex {
         None if machine.is_container => {
             found.push(host.unknown("IMEX", "a container does not show the host's daemon"));

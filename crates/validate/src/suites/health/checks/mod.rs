@@ -17,6 +17,7 @@ checks! {
     driver
     initramfs
     fabric_manager
+    fabric_health
     gpudirect
     ibgda
     limits

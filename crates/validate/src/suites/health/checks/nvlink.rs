@@ -66,9 +66,19 @@ fn judge_gpu(host: &Host, number: usize, usual: u32, found: &mut Vec<Finding>) -
     if gpu.mig_is_on == Some(true) {
         return Gap::not_applicable("MIG turns NVLink off");
     }
-    if gpu.nvlink_errors > 0 {
-        let evidence = format!("{} CRC, replay and recovery errors", gpu.nvlink_errors);
-        found.push(host.at_gpu(number, Code::NVLINK_ERRORS, evidence));
+    match gpu.nvlink_errors {
+        Some(errors @ 1..) => {
+            let evidence = format!("{errors} errors and recoveries on its links");
+            found.push(host.at_gpu(number, Code::NVLINK_ERRORS, evidence));
+        }
+        None if links.active > 0 => {
+            let evidence = "NVML gives none of its NVLink error counters";
+            found.push(
+                host.at_gpu(number, Code::HEALTH_UNKNOWN, evidence)
+                    .fix("check `nvidia-smi nvlink -e`"),
+            );
+        }
+        _ => {}
     }
     let expected = in_profile.unwrap_or(usual);
     if links.active < expected {

@@ -1,5 +1,6 @@
 //! The PCIe links of GPUs and adapters, and of the switches above them.
 
+use fabprov_host::facts::gpus::Gpu;
 use fabprov_host::facts::health::{Machine, PciDevice};
 
 use crate::results::{Code, Finding, Judged, Subject, figure};
@@ -16,6 +17,9 @@ codes! {
     PCIE_READ_REQUEST "pcie-read-request" Warning
         "small reads can keep the adapter under its line rate"
         "run `setpci -s ADAPTER CAP_EXP+8.w=5000:7000` at every boot"
+    PCIE_POWER_LOW "pcie-power-low" Warning
+        "the slot offers the adapter less power than it asks for; many healthy servers say so, but it may turn its optics off"
+        "if the port is down or flaps, update the BIOS and the adapter's firmware, or move the card"
 }
 
 pub const CHECK: Check = Check { name: "pcie", judge: Judge::Host(check) };
@@ -33,9 +37,16 @@ fn check(host: &Host, found: &mut Vec<Finding>) -> Judged {
     for port in host.node.ports() {
         let Some(pci) = &port.pci else { continue };
         path(host, machine, pci, Subject::port(host.name, &port.name()), found);
+        if let Some(message) =
+            machine.kernel_log.as_ref().ok().and_then(|log| log.low_power.get(pci))
+        {
+            found.push(host.at_port(port, Code::PCIE_POWER_LOW, message));
+        }
         // A VM's links are made up, and its settings are not its own.
         let Some(adapter) = machine.pci.get(pci).filter(|_| !machine.is_virtual) else { continue };
         let too_small = adapter.link.zip(port.rate_gbps).filter(|(link, rate)| link.gbps() < *rate);
+        // On Grace, Data Direct takes the traffic over another link.
+        let too_small = too_small.filter(|_| !host.facts.gpus.iter().any(Gpu::is_on_grace));
         let too_small = too_small.map(|(link, rate)| {
             format!("its PCIe link, {link}, is too slow for its {} Gb/s", figure(rate))
         });

@@ -2,9 +2,10 @@
 
 use std::time::Duration;
 
-use fabprov_host::facts::health::Occurrence;
+use fabprov_host::facts::health::{Occurrence, Xid};
+use fabprov_model::bench::gpu::Recovery;
 
-use crate::results::{Code, Finding, Judged, Subject};
+use crate::results::{Code, Finding, Judged, Severity, Subject};
 use crate::suites::health::check::{Check, Judge};
 use crate::suites::health::host::Host;
 
@@ -15,6 +16,9 @@ codes! {
     XID_NOTED "xid-noted" Warning
         "usually a fault of the application"
         "look into the job that ran then; suspect the GPU if other jobs raise it too"
+    GPU_INIT_FAILED "gpu-init-failed" Failure
+        "the driver could not start the GPU: a hardware fault, missing GSP firmware, or too small a PCI window"
+        "read the NVRM lines before it in `dmesg`, and power-cycle the host; have the GPU replaced if it returns"
     KERNEL_LOG_SHORT "kernel-log-short" NotRun
         "older messages were overwritten, and any Xid among them is lost"
         "keep a systemd journal, boot with a larger `log_buf_len`, or set `xid_window` under [suites.health]"
@@ -47,13 +51,27 @@ fn check(host: &Host, found: &mut Vec<Finding>) -> Judged {
         let evidence = format!("the kernel's log goes back only {}", ago(begins));
         found.push(host.finding(Code::KERNEL_LOG_SHORT, evidence));
     }
+    let locate = |pci: &str, seen: &Occurrence| match host
+        .facts
+        .gpus
+        .iter()
+        .position(|gpu| gpu.pci.split('.').next() == Some(pci))
+    {
+        Some(gpu) => (host.status(gpu).ok(), Subject::gpu(host.name, gpu), evidence(seen)),
+        None => (None, Subject::host(host.name), format!("{pci}: {}", evidence(seen))),
+    };
     for xid in log.xids.iter().filter(|xid| xid.seen.last_at >= since) {
-        let is_its = |pci: &str| pci.split('.').next() == Some(&xid.pci);
-        let (subject, evidence) = match host.facts.gpus.iter().position(|gpu| is_its(&gpu.pci)) {
-            Some(gpu) => (Subject::gpu(host.name, gpu), evidence(&xid.seen)),
-            None => (Subject::host(host.name), format!("{}: {}", xid.pci, evidence(&xid.seen))),
-        };
-        found.push(classify(xid.number, subject, evidence));
+        let (status, subject, evidence) = locate(&xid.pci, &xid.seen);
+        // NVML tells what the GPU needs now. The log tells only what it once needed.
+        let needs_recovery = status.is_none_or(|it| it.recovery.is_none())
+            && announced_recovery(xid).is_some_and(|it| it != Recovery::Nothing);
+        found.push(classify(xid, needs_recovery, subject, evidence));
+    }
+    for (pci, seen) in log.init_failures.iter().filter(|(_, seen)| seen.last_at >= since) {
+        let (status, subject, evidence) = locate(pci, seen);
+        let finding = Finding::new(Code::GPU_INIT_FAILED, subject, evidence);
+        // A GPU that NVML reads has been started since.
+        found.push(if status.is_some() { finding.severity(Severity::Warning) } else { finding });
     }
     if let Some(seen) = log.switch_errors.as_ref().filter(|seen| seen.last_at >= since) {
         found.push(
@@ -65,8 +83,20 @@ fn check(host: &Host, found: &mut Vec<Finding>) -> Judged {
     Ok(())
 }
 
-fn classify(xid: u32, subject: Subject, evidence: String) -> Finding {
-    let (code, cause) = match xid {
+/// Of `Xid 154, GPU recovery action changed from 0x0 (None) to 0x1 (GPU Reset Required)`.
+fn announced_recovery(xid: &Xid) -> Option<Recovery> {
+    let (_, action) = xid.seen.last_message.split_once(") to 0x").filter(|_| xid.number == 154)?;
+    u64::from_str_radix(action.split(' ').next()?, 16).ok().map(Recovery::from)
+}
+
+fn classify(xid: &Xid, needs_recovery: bool, subject: Subject, evidence: String) -> Finding {
+    let (code, cause) = match xid.number {
+        144..=150 if xid.is_nonfatal => {
+            (Code::XID_NOTED, "an NVLink event that the driver calls nonfatal")
+        }
+        154 if needs_recovery => {
+            (Code::XID_FATAL, "the driver asks for a recovery after another Xid")
+        }
         13 | 31 | 43 => (Code::XID_NOTED, "usually a fault of the application"),
         45 => (Code::XID_NOTED, "a job was torn down, after another error or a kill"),
         94 => (Code::XID_NOTED, "a memory error that was contained to one job"),

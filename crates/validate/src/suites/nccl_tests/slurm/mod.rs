@@ -7,7 +7,9 @@ mod sinfo;
 
 use fabprov_fleet::events::Events;
 use fabprov_fleet::interrupt;
+use fabprov_fleet::profiles::Profile;
 use fabprov_fleet::transport::Handle;
+use fabprov_host::facts::cloud;
 use script::Script;
 pub use settings::Settings;
 
@@ -27,6 +29,8 @@ pub struct Slurm<'a> {
     shell: Shell<'a>,
     events: &'a Events,
     test: Test,
+    /// As the nodes' GRES names them.
+    gpu_types: Vec<String>,
 }
 
 pub fn render_unaided(own: &Settings, settings: Setup, nodes: &Nodes) -> String {
@@ -66,20 +70,16 @@ impl<'a> Slurm<'a> {
         }
         listed.retain(|node| Nodes::admit(own.nodes.as_ref(), &node.name));
 
-        // A type such as `h100` is too vague to set floors by, but it picks the cloud's settings.
-        let detected = handle.facts().cloud.as_ref().and_then(|cloud| {
-            let mut words = listed.iter().flat_map(|node| node.gpu_type.split(['_', '-']));
-            words.find_map(|word| {
-                settings.profiles.catalog.get(&format!("{cloud}-{}", word.to_lowercase())).ok()
-            })
-        });
+        let gpu_types: Vec<_> = listed.iter().map(|node| node.gpu_type.clone()).collect();
+        // Until a job has asked a worker.
+        let detected = cloud_profile(settings, handle.facts().cloud.as_deref(), &gpu_types);
         let gpus = expected_gpus(settings, detected, listed.iter().map(|node| node.gpus).max());
         let any_will_do =
             matches!(own.nodes, Some(Nodes::Any(_))) && listed.iter().any(|node| node.gpus > 0);
         let candidates = listed.iter().map(|node| node.candidate(gpus, any_will_do)).collect();
         let nodes = nodes::choose(own.nodes.as_ref(), candidates, &mut found.survey)?;
         let test = Test::new(settings.suite, settings.profiles.named.as_ref().or(detected), gpus);
-        Some((Self { own, settings, shell, events, test }, nodes))
+        Some((Self { own, settings, shell, events, test, gpu_types }, nodes))
     }
 
     fn script<'b>(&'b self, nodes: &'b Nodes) -> Script<'b> {
@@ -90,12 +90,41 @@ impl<'a> Slurm<'a> {
         self.script(nodes).all_reduce()
     }
 
-    pub async fn measure(&self, nodes: &Nodes, found: &mut Readings) {
+    /// Takes the cloud's settings by what a worker says of itself.
+    async fn detect_cloud(
+        &mut self,
+        nodes: &Nodes,
+        found: &mut Readings,
+    ) -> Result<(), Box<Finding>> {
+        let probe = self.run_job(&self.script(nodes).probe(), "one node").await;
+        found.survey.problems.extend(probe.notes);
+        if let Some(failure) = probe.failure {
+            return Err(failure.into());
+        }
+        let value = |name| probe.output.text.lines().find_map(|line| line.strip_prefix(name));
+        let cloud = cloud::name(
+            value("crusoe=").is_some(),
+            value("chassis_asset_tag="),
+            value("sys_vendor="),
+        );
+        let profile = cloud_profile(self.settings, cloud.as_deref(), &self.gpu_types);
+        self.test = Test::new(self.settings.suite, profile, self.test.gpus);
+        Ok(())
+    }
+
+    pub async fn measure(&mut self, nodes: &Nodes, found: &mut Readings) {
         // Slurm opens the output file before the job's script runs, and makes no folder for it.
         if let Err(error) = self.shell.read(&["mkdir", "-p", "--", &self.own.output_dir.0]).await {
             return found.add(scheduler_error(
                 error.hint("set `output_dir` under [slurm] to a shared folder"),
             ));
+        }
+        if self.settings.profiles.named.is_none()
+            && self.gpu_types.iter().any(|name| !name.is_empty())
+            && !interrupt::is_requested()
+            && let Err(problem) = self.detect_cloud(nodes, found).await
+        {
+            return found.add(*problem);
         }
         if let Some(script) = self.script(nodes).smoke_test().filter(|_| !interrupt::is_requested())
         {
@@ -109,7 +138,7 @@ impl<'a> Slurm<'a> {
         }
         let (settings, gpus) = (self.settings, self.test.gpus);
         campaign::run(
-            self,
+            &*self,
             Expected { setup: settings, profile: settings.profiles.named.as_ref(), gpus },
             nodes,
             found,
@@ -122,6 +151,18 @@ impl Launcher for Slurm<'_> {
     async fn launch(&self, nodes: &Nodes, label: &str) -> Launched {
         self.run_job(&self.render(nodes), label).await
     }
+}
+
+/// A type such as `h100` is too vague to set floors by, but it picks the cloud's settings.
+fn cloud_profile<'a>(
+    settings: Setup<'a>,
+    cloud: Option<&str>,
+    gpu_types: &[String],
+) -> Option<&'a Profile> {
+    let (cloud, mut words) = (cloud?, gpu_types.iter().flat_map(|name| name.split(['_', '-'])));
+    words.find_map(|word| {
+        settings.profiles.catalog.get(&format!("{cloud}-{}", word.to_lowercase())).ok()
+    })
 }
 
 fn smoke_problem(Launched { nodes, output, failure, .. }: &Launched) -> Option<Finding> {

@@ -24,7 +24,7 @@ pub struct Script<'a> {
     minutes: u64,
     mpi: &'a str,
     /// Without one, the program runs on the nodes themselves.
-    image: Option<&'a str>,
+    image: Option<String>,
     mounts: Vec<String>,
     last_line: &'a str,
 }
@@ -48,7 +48,11 @@ impl<'a> Script<'a> {
             // Slurm's limit is for when fabprov is no longer there to keep its own.
             minutes: suite.deadline.0.as_secs().div_ceil(60) + 1,
             mpi: own.mpi.as_deref().unwrap_or("pmix"),
-            image: own.image.as_deref().or(suite.program.is_none().then_some(IMAGE)),
+            image: own
+                .image
+                .as_deref()
+                .or(suite.program.is_none().then_some(IMAGE))
+                .map(for_enroot),
             mounts: topology.chain(own.mounts.iter().map(|mount| mount.to_string())).collect(),
             last_line: LAST_LINE,
         }
@@ -58,8 +62,45 @@ impl<'a> Script<'a> {
         render("slurm-all-reduce.sh.j2", self)
     }
 
+    pub fn probe(&self) -> String {
+        render("slurm-probe.sh.j2", self)
+    }
+
     /// Only a container needs one.
     pub fn smoke_test(&self) -> Option<String> {
-        self.image.map(|_| render("slurm-smoke-test.sh.j2", self))
+        self.image.as_ref().map(|_| render("slurm-smoke-test.sh.j2", self))
+    }
+}
+
+/// enroot sets a registry apart with `#`, and looks for any other name on Docker Hub.
+fn for_enroot(image: &str) -> String {
+    let name = image.strip_prefix("docker://").unwrap_or(image);
+    let is_file = name.starts_with(['/', '.', '~']) || name.ends_with(".sqsh");
+    match name.split_once('/') {
+        _ if is_file || name.contains('#') || name.contains("://") => image.to_owned(),
+        Some(("docker.io", path)) => path.to_owned(),
+        Some((host, path)) if host.contains(['.', ':']) || host == "localhost" => {
+            format!("{host}#{path}")
+        }
+        _ => image.to_owned(),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn an_image_outside_docker_hub_gets_enroot_s_form() {
+        assert_eq!(
+            for_enroot("docker://registry.example:5000/a/b:1.2"),
+            "registry.example:5000#a/b:1.2"
+        );
+        assert_eq!(for_enroot("docker.io/team/tests"), "team/tests");
+        for same in
+            ["registry.example#a/b", "team/tests:1.2", "ubuntu:22.04", "./a.b/c", "a.b/c.sqsh"]
+        {
+            assert_eq!(for_enroot(same), same);
+        }
     }
 }
