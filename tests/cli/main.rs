@@ -10,3 +10,4 @@ mod runs;
 mod selection;
 mod templates;
 mod values;
+mod waivers;

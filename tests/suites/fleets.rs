@@ -45,6 +45,26 @@ fn a_healthy_fleet_passes_every_suite_and_its_stored_readings_are_judged_alike()
     assert_eq!((again.coverage, again.findings), (found.coverage, found.findings));
 }
 
+#[test]
+fn a_job_s_figure_is_compared_only_with_that_of_the_same_hosts() {
+    let found = Fleet::usual(3).validate(&[Suite::Nccl, Suite::NcclTests]);
+    let figures = fabprov::runs::figures(&found);
+    let of_fleet = figures.keys().filter(|key| key.subject == fabprov_validate::Subject::Fleet);
+    let hosts: Vec<_> = of_fleet.map(|key| key.settings.hosts.as_deref()).collect();
+    assert_eq!(hosts, [Some("a, b, c"); 4]);
+}
+
+#[test]
+fn a_lone_host_whose_rails_are_not_joined_is_not_blamed() {
+    let hooks = Hooks::tampering(|_, _, command, answer| {
+        if matches!(command, AnyCommand::Write(_)) {
+            *answer = Err(FailureKind::Failed.because("no answer"));
+        }
+    });
+    let found = Fleet { hooks, ..Fleet::usual(1) }.validate(&[Suite::Rdma]);
+    assert_eq!(found.verdict, Verdict::Incomplete, "{:#?}", found.findings);
+}
+
 /// A request that carries no reading: a heartbeat, the look at whether the host has just booted, and
 /// the end of a worker or a job.
 fn is_housekeeping(request: &Request) -> bool {

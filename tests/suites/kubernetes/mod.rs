@@ -158,6 +158,16 @@ fn nodes_that_lack_devices_are_named(cluster: &Cluster, kubelet: u16) {
     let found = ["node-short-of-gpus gpu5", "node-short-of-rdma gpu6", "node-unavailable gpu4"];
     let run = expect(cluster.fabprov(ALL, &[]), 1, &found);
     assert_eq!(run["measurements"][0]["settings"]["ranks"], 24);
+
+    // One that has lost all its GPUs, and their labels, is still of the GPU nodes' type.
+    let mut bare = node("gpu7", 0, 8, kubelet);
+    bare["metadata"]["labels"] = json!({"kubernetes.io/hostname": "gpu7"});
+    (bare["status"]["capacity"], bare["status"]["allocatable"]) = (json!({}), json!({}));
+    cluster.feed("create -f -", &bare.to_string());
+    cluster.kubectl("delete nodes gpu4 gpu5 gpu6");
+    cluster.kubectl("label nodes --all node.kubernetes.io/instance-type=large");
+    expect(cluster.fabprov(ALL, &[]), 1, &["node-short-of-gpus gpu7"]);
+
     let found = ["node-unavailable gpu9", "too-few-nodes"];
     expect(cluster.fabprov("[kubernetes]\nnodes = 'gpu9'", &[]), 4, &found);
 }

@@ -76,7 +76,7 @@ impl DirectRegion {
                 length,
                 address,
                 memory.as_raw_fd(),
-                access.bits,
+                access.bits(),
                 DATA_DIRECT,
             )
         };

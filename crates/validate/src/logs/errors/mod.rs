@@ -194,7 +194,7 @@ fn elsewhere(first: &Sighting, all: &[&Sighting]) -> String {
         match (&other.speaker, &other.adapter) {
             (_, Some(_)) if adapters.len() < ADAPTERS_SHOWN => adapters.push(place_of(other)),
             (Some(speaker), _) => {
-                drop(hosts.insert((speaker.to_string().len(), speaker.to_string())))
+                hosts.insert((speaker.to_string().len(), speaker.to_string()));
             }
             _ => {}
         }

@@ -1,4 +1,6 @@
-//! Tests that need a real GPU. Each damages data between the product's own fill and its own check.
+//! Tests that need a real GPU. Each of these damages data between the product's own fill and its own check.
+
+mod two_hosts;
 
 use std::io::Write;
 use std::sync::{Mutex, MutexGuard};
