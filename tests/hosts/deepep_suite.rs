@@ -59,7 +59,9 @@ fn figures(run: &Run) -> BTreeMap<String, Vec<f64>> {
 fn last_run_s_log(lab: &Lab, name: &str) -> String {
     let runs = fs::read_dir(lab.dir().join(".fabprov/runs")).unwrap();
     let last = runs.map(|run| run.unwrap().path()).max().unwrap();
-    fs::read_to_string(last.join(format!("logs/deepep-{name}.log"))).unwrap()
+    fs::read_to_string(last.join(format!("logs/deepep-{name}.log"))).unwrap_or_else(|_| {
+        panic!("no log {name} among {:?}", Vec::from_iter(fs::read_dir(last.join("logs")).unwrap()))
+    })
 }
 
 /// Slow, one adapter, a crash, a node that prints nothing, and two kinds of hang.

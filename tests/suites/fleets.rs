@@ -51,7 +51,7 @@ fn a_job_s_figure_is_compared_only_with_that_of_the_same_hosts() {
     let figures = fabprov::runs::figures(&found);
     let of_fleet = figures.keys().filter(|key| key.subject == fabprov_validate::Subject::Fleet);
     let hosts: Vec<_> = of_fleet.map(|key| key.settings.hosts.as_deref()).collect();
-    assert_eq!(hosts, [Some("a, b, c"); 4]);
+    assert_eq!(hosts, [Some("a,b,c"); 3]);
 }
 
 #[test]

@@ -14,7 +14,6 @@ use std::sync::LazyLock;
 
 use fabprov_host::system::text::{is_variable_name, shell_word};
 use fabprov_model::error::{Error, Result};
-use minijinja::value::Object;
 use minijinja::{Environment, ErrorKind, UndefinedBehavior, Value as Jinja};
 pub use references::{is_under, references, root_of};
 pub use scope::{MOST_RESULTS_KEPT, Scope, SharedScope};
