@@ -15,6 +15,7 @@ from fleet_setup import FILL_DPKG, PACKAGES, fleet, prepare, write
 from lab import CONTROLLER, Lab
 
 PARTS = ["first", "drift", "peers", "packages", "large", "memory"]
+LOOP = "[tasks.many]\nbecome = true\nfor_each = '{{ range(1000) | list }}'\nfile.path = '/opt/many/{{ item }}'"
 
 
 def options() -> argparse.Namespace:
@@ -123,6 +124,10 @@ def drift(hosts: Lab) -> None:
                 prepare(hosts, far[:1], twenties)
                 times = [seconds(lambda: apply(hosts, r"\d+ unchanged")) for _ in range(FEW_RUNS)]
                 row(f"no change, 1 host, 50 ms away, {20 * twenties} tasks: fabprov", statistics.median(times))
+            write("tasks.toml", LOOP)
+            apply(hosts, ".*")
+            times = [seconds(lambda: apply(hosts, "1000 unchanged")) for _ in range(FEW_RUNS)]
+            row("no change, 1 host, 50 ms away, 1,000 items: fabprov", statistics.median(times))
         finally:
             relay.terminate()
     prepare(hosts)

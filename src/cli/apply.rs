@@ -2,10 +2,11 @@
 
 use std::collections::BTreeSet;
 use std::io::IsTerminal;
+use std::path::PathBuf;
 
 use clap::Args;
 use fabprov_fleet::config::{Project, expand_hosts, split_host_list, suggest};
-use fabprov_fleet::engine::{Fleet, Permissions};
+use fabprov_fleet::engine::{Approval, Fleet, Permissions};
 use fabprov_fleet::interrupt;
 use fabprov_model::error::{Error, Result};
 use fabprov_validate::{Code, Finding, Subject, logs};
@@ -13,8 +14,9 @@ use fabprov_validate::{Code, Finding, Subject, logs};
 use super::debts::DebtOptions;
 use super::prompt::ask_operator;
 use super::recording::Recording;
+use super::saved_plan::SavedPlan;
 use super::suites::SuiteOptions;
-use super::{Exit, Hosts, plan, print_prose, require_hosts, tell};
+use super::{Exit, Extent, Hosts, plan, print_prose, require_hosts, tell};
 use crate::runs::{Command, HostReport, Status, Store};
 use crate::ui;
 
@@ -23,9 +25,12 @@ pub struct Apply {
     #[command(flatten)]
     hosts: Hosts,
 
-    /// Only this machine, with no SSH
-    #[arg(long)]
-    local: bool,
+    #[command(flatten)]
+    extent: Extent,
+
+    /// Make only the changes of this saved plan, and do not ask
+    #[arg(long, value_name = "FILE")]
+    plan: Option<PathBuf>,
 
     /// Do not show the plan and ask first
     #[arg(long, short)]
@@ -58,27 +63,24 @@ pub struct Apply {
     suites: SuiteOptions,
 }
 
-/// The reboots that the plan showed, if the operator agrees to it.
-async fn ask(planned: &[HostReport], json: bool) -> Option<BTreeSet<(String, String)>> {
+/// Shows the plan, and says whether the operator agrees to it.
+async fn ask(planned: &[HostReport], json: bool) -> bool {
     let text = ui::tasks::plan(planned);
     if json {
         tell(&text)
     } else {
         print_prose(&text)
     }
-    if plan::has_changes(planned) {
-        tell("\nApply this? [y/N] ");
-        // Not on the runtime's threads, which have to keep the connections alive meanwhile.
-        let answer =
-            tokio::task::spawn_blocking(|| std::io::stdin().lines().next()).await.ok()??.ok()?;
-        ["y", "yes"].contains(&answer.trim().to_lowercase().as_str()).then_some(())?;
+    if !plan::has_changes(planned) {
+        return true;
     }
-    let reboots = planned.iter().flat_map(|host| {
-        let reboots =
-            host.tasks.iter().filter(|task| task.is_reboot() && task.outcome.status.is_pending());
-        reboots.map(|task| (host.name.clone(), task.name.clone()))
-    });
-    Some(reboots.collect())
+    tell(
+        "
+Apply this? [y/N] ",
+    );
+    // Not on the runtime's threads, which have to keep the connections alive meanwhile.
+    let answer = tokio::task::spawn_blocking(|| std::io::stdin().lines().next()).await;
+    matches!(answer, Ok(Some(Ok(line))) if ["y", "yes"].contains(&line.trim().to_lowercase().as_str()))
 }
 
 /// Reads each failed task's output as `explain` reads a log.
@@ -106,27 +108,28 @@ impl Apply {
     }
 
     pub(super) async fn run(self, json: bool) -> Result<Exit> {
-        let project = self.hosts.load_for(self.local)?;
+        let mut selection = self.extent.within(&self.hosts);
+        let saved = self.plan.as_deref().map(SavedPlan::read).transpose()?;
+        saved.iter().for_each(|saved| saved.complete(&mut selection));
+        let project = self.hosts.load_for(&selection)?;
+        let mut approval = saved.map(|saved| saved.hosts);
+        approval.iter_mut().for_each(|approval| approval.compare_with(&project));
         require_hosts(&project)?;
         let orders = self.debts.orders(&project)?;
         let accepted_broken = self.accepted_broken(&project)?;
-        let suites = self.suites.load(Some(&project))?;
-        self.suites.check(if self.no_validate { &[] } else { &suites.declared })?;
+        let mut suites = self.suites.load(Some(&project))?;
+        let declared = if self.no_validate { Vec::new() } else { suites.assign(&[], &[]) };
+        self.suites.check(&declared)?;
         let events = ui::progress::start();
         let fleet =
             Fleet::new(&project, &suites.settings.profiles, events.clone(), ask_operator).await?;
         let Self { force, no_reboot, reboot_controller, .. } = self;
-        let mut permissions = Permissions {
-            force,
-            no_reboot,
-            reboot_controller,
-            accepted_broken,
-            approved_reboots: None,
-        };
-        if !self.yes && std::io::stdin().is_terminal() {
+        let mut permissions =
+            Permissions { force, no_reboot, reboot_controller, accepted_broken, approval };
+        if !self.yes && self.plan.is_none() && std::io::stdin().is_terminal() {
             let planned = fleet.plan(&orders).await;
-            permissions.approved_reboots = ask(&planned, json).await;
-            if permissions.approved_reboots.is_none() {
+            permissions.approval = Some(Approval::of(&project, &planned));
+            if !ask(&planned, json).await {
                 fleet.close().await;
                 tell("Nothing was changed.\n");
                 let exit = Exit::of_hosts(&planned).max(Exit::Incomplete);
@@ -142,7 +145,7 @@ impl Apply {
         recording.run.hosts = fleet.apply(&permissions, &orders).await;
         diagnose_failures(&mut recording.run.hosts);
         let mut validation = None;
-        if !self.no_validate && !suites.declared.is_empty() && !interrupt::is_requested() {
+        if !declared.is_empty() && !interrupt::is_requested() {
             // Suites can be long, and what was changed must not be lost with them.
             recording.run.states = fleet.states();
             recording.save();
@@ -153,8 +156,8 @@ impl Apply {
                 .filter(|host| host.has_failed() || host.count(Status::Held) > 0);
             let unfit: BTreeSet<_> = unfit.map(|host| host.name.as_str()).collect();
             let mut targets = fleet.targets();
-            targets.retain(|target| !unfit.contains(target.name.as_str()));
-            let (declared, settings) = (&suites.declared, &suites.settings);
+            let (declared, settings) = (&declared, &suites.settings);
+            targets.retain(|it| !unfit.contains(it.name.as_str()) && suites.has_any(&it.name));
             let readings =
                 fabprov_validate::measure(&targets, declared, settings, force, &events).await;
             let mut ledger = fabprov_validate::judge(&readings, settings);
@@ -163,7 +166,7 @@ impl Apply {
             for host in recording.run.hosts.iter().filter(is_left_out) {
                 let subject = Subject::host(&host.name);
                 ledger.leave_out(
-                    declared,
+                    &suites.of_host(&host.name, declared),
                     &Finding::new(Code::NOT_CONVERGED, subject, "no suite ran on it"),
                 );
             }

@@ -1,7 +1,7 @@
 //! What `plan` and `apply` are told of debts that no task can pay.
 
 use clap::Args;
-use fabprov_fleet::config::{Project, suggest};
+use fabprov_fleet::config::{Graph, Project, suggest};
 use fabprov_fleet::engine::DebtOrders;
 use fabprov_model::error::{Error, Result};
 
@@ -18,7 +18,8 @@ pub struct DebtOptions {
 
 impl DebtOptions {
     pub fn orders(&self, project: &Project) -> Result<DebtOrders> {
-        let tasks = || project.graph.order().iter().map(|id| project.graph[*id].name.as_str());
+        let tasks =
+            || project.graphs().iter().flat_map(Graph::tasks).map(|task| task.name.as_str());
         let mut orders =
             DebtOrders { drop: self.drop_debt.iter().cloned().collect(), ..DebtOrders::default() };
         for order in &self.pay_debt {

@@ -1,8 +1,10 @@
 //! `fabprov graph`
 
+use std::collections::HashSet;
 use std::fmt::Write;
 
 use clap::Args;
+use fabprov_fleet::config;
 use fabprov_host::resources::Role;
 use fabprov_model::error::Result;
 
@@ -21,9 +23,13 @@ impl Graph {
         let project = self.hosts.load()?;
         // It doubles as a check of the whole project that needs no host.
         SuiteOptions::default().load(Some(&project))?;
-        let graph = &project.graph;
-        let mut dot = String::from("digraph tasks {\n  rankdir=LR;\n  node [shape=box];\n");
-        for &id in graph.order() {
+        let is_in_use = |graph: &&config::Graph| {
+            let mut in_use = project.hosts.iter().map(|(host, _)| project.graph_of(host));
+            project.hosts.is_empty() || in_use.any(|it| std::ptr::eq(it, *graph))
+        };
+        let graphs = project.graphs().iter().filter(is_in_use);
+        let mut dot = String::new();
+        for (graph, &id) in graphs.flat_map(|it| it.order().iter().map(move |id| (it, id))) {
             let task = &graph[id];
             let look = match task.kind.role {
                 role if role == Role::Reboot || task.disruptive => ", color=red",
@@ -42,7 +48,10 @@ impl Graph {
                 let _ = writeln!(dot, "  \"{}\" -> \"{}\"{look};", graph[before].name, task.name);
             }
         }
-        print(&(dot + "}\n"));
+        // Groups with playbooks of their own may share tasks.
+        let mut seen = HashSet::new();
+        let lines: String = dot.split_inclusive('\n').filter(|line| seen.insert(*line)).collect();
+        print(&format!("digraph tasks {{\n  rankdir=LR;\n  node [shape=box];\n{lines}}}\n"));
         Ok(Exit::Done)
     }
 }

@@ -13,6 +13,7 @@ mod prompt;
 mod recording;
 mod report;
 mod runs;
+mod saved_plan;
 mod scheduler;
 mod suites;
 mod validate;
@@ -24,7 +25,7 @@ use std::sync::OnceLock;
 
 use clap::{Args, CommandFactory, Parser, Subcommand};
 use console::style;
-use fabprov_fleet::config::{Project, Selection};
+use fabprov_fleet::config::{Project, Selection, Tags};
 use fabprov_model::error::{Error, Result};
 use fabprov_validate::Verdict;
 use serde::Serialize;
@@ -140,17 +141,43 @@ struct Hosts {
 
 impl Hosts {
     fn load(&self) -> Result<Project> {
-        self.load_for(false)
+        self.load_for(&self.selection())
     }
 
-    /// With `local`, the project's one host is this machine.
-    fn load_for(&self, local: bool) -> Result<Project> {
-        let selection = Selection { limit: self.limit.clone(), vars: self.vars.clone(), local };
-        let project = Project::load(&self.inventory, &selection)?;
+    fn selection(&self) -> Selection {
+        Selection { limit: self.limit.clone(), vars: self.vars.clone(), ..Selection::default() }
+    }
+
+    fn load_for(&self, selection: &Selection) -> Result<Project> {
+        let project = Project::load(&self.inventory, selection)?;
         for warning in &project.warnings {
             tell(&format!("warning: {}\n", ui::text::printable(warning)));
         }
         Ok(project)
+    }
+}
+
+/// Which tasks `plan` and `apply` run, and where.
+#[derive(Args)]
+struct Extent {
+    /// Only this machine, with no SSH
+    #[arg(long)]
+    local: bool,
+
+    /// Only the tasks with these tags, and what they depend on. A task's name and its playbook's are tags too
+    #[arg(long, value_delimiter = ',', value_name = "TAGS")]
+    tags: Vec<String>,
+
+    /// Leave out the tasks with these tags
+    #[arg(long, value_delimiter = ',', value_name = "TAGS")]
+    skip_tags: Vec<String>,
+}
+
+impl Extent {
+    fn within(&self, hosts: &Hosts) -> Selection {
+        let trimmed = |tags: &[String]| tags.iter().map(|tag| tag.trim().to_owned()).collect();
+        let tags = Tags { only: trimmed(&self.tags), skip: trimmed(&self.skip_tags) };
+        Selection { tags, local: self.local, ..hosts.selection() }
     }
 }
 

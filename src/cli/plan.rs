@@ -1,14 +1,17 @@
 //! `fabprov plan`
 
+use std::path::PathBuf;
+
 use clap::Args;
-use fabprov_fleet::engine::Fleet;
+use fabprov_fleet::engine::{Approval, Fleet};
 use fabprov_model::error::Result;
 use serde::Serialize;
 
 use super::debts::DebtOptions;
 use super::prompt::ask_operator;
+use super::saved_plan::SavedPlan;
 use super::suites::SuiteOptions;
-use super::{Exit, Hosts, print_json, print_prose, require_hosts};
+use super::{Exit, Extent, Hosts, print_json, print_prose, require_hosts, tell};
 use crate::runs::{HostReport, Status};
 use crate::ui;
 
@@ -17,9 +20,12 @@ pub struct Plan {
     #[command(flatten)]
     hosts: Hosts,
 
-    /// Only this machine, with no SSH
-    #[arg(long)]
-    local: bool,
+    #[command(flatten)]
+    extent: Extent,
+
+    /// Save the plan, for `apply --plan`
+    #[arg(long, value_name = "FILE")]
+    out: Option<PathBuf>,
 
     /// Exit with 3 if anything would or might change
     #[arg(long)]
@@ -49,7 +55,9 @@ pub fn print_as_json(hosts: &[HostReport], exit: Exit) {
 
 impl Plan {
     pub(super) async fn run(self, json: bool) -> Result<Exit> {
-        let project = self.hosts.load_for(self.local)?;
+        let selection = self.extent.within(&self.hosts);
+        let project = self.hosts.load_for(&selection)?;
+        self.out.as_deref().map(SavedPlan::check_target).transpose()?;
         require_hosts(&project)?;
         let orders = self.debts.orders(&project)?;
         let suites = SuiteOptions::default().load(Some(&project))?;
@@ -60,6 +68,13 @@ impl Plan {
         fleet.close().await;
         let found = if self.check && has_changes(&hosts) { Exit::ChangesFound } else { Exit::Done };
         let exit = Exit::of_hosts(&hosts).max(found);
+        if let Some(path) = &self.out {
+            SavedPlan::new(selection, Approval::of(&project, &hosts)).write(path)?;
+            tell(&format!(
+                "The plan is saved. `fabprov apply --plan {}` makes these changes and no others.\n",
+                path.display()
+            ));
+        }
         if json {
             print_as_json(&hosts, exit)
         } else {

@@ -3,9 +3,9 @@
 use std::path::Path;
 
 use clap::Args;
-use fabprov_fleet::config::Project;
+use fabprov_fleet::config::{Host, Project};
 use fabprov_fleet::profiles::{Catalog, Profiles};
-use fabprov_model::error::{Error, Result};
+use fabprov_model::error::{Error, Location, Result};
 use fabprov_validate::{Settings, Suite, Time, waivers};
 
 use crate::runs::BaselineSettings;
@@ -31,9 +31,56 @@ pub struct SuiteOptions {
 
 /// Everything about suites that a project says, checked.
 pub struct Suites {
-    pub declared: Vec<Suite>,
     pub settings: Settings,
     pub baseline: BaselineSettings,
+    /// With no hosts, one entry stands for whatever is tested.
+    declared: Vec<Declared>,
+}
+
+struct Declared {
+    host: Option<String>,
+    suites: Vec<Suite>,
+    by_group: bool,
+}
+
+impl Declared {
+    fn read(project: &Project, host: Option<&Host>) -> Result<Self> {
+        let of_groups = host.and_then(|host| project.suites_of_groups(host));
+        let named = of_groups.as_deref().unwrap_or(project.usual_suites(host));
+        let parse = |(name, place): &(String, Location)| {
+            name.parse::<Suite>().map_err(|error| error.at(place.clone()))
+        };
+        let suites = named.iter().map(parse).collect::<Result<_>>()?;
+        Ok(Self { host: host.map(|host| host.name.clone()), suites, by_group: of_groups.is_some() })
+    }
+}
+
+impl Suites {
+    /// Gives each host the `named` suites, or else those declared for it, or else the `usual` ones.
+    /// A group's `validate = []` outranks them all. Returns every suite that some host gets.
+    pub fn assign(&mut self, named: &[Suite], usual: &[Suite]) -> Vec<Suite> {
+        let mut all = Vec::new();
+        for Declared { host, suites, by_group } in &self.declared {
+            let own = match (named, &suites[..]) {
+                (_, []) if *by_group => &[],
+                ([], []) => usual,
+                ([], declared) => declared,
+                _ => named,
+            };
+            all.extend(own);
+            self.settings.own_suites.extend(host.clone().map(|host| (host, own.to_vec())));
+        }
+        Suite::ALL.iter().copied().filter(|suite| all.contains(suite)).collect()
+    }
+
+    pub fn has_any(&self, host: &str) -> bool {
+        self.settings.own_suites.get(host).is_none_or(|own| !own.is_empty())
+    }
+
+    /// Those of `running` that are for this host.
+    pub fn of_host(&self, host: &str, running: &[Suite]) -> Vec<Suite> {
+        running.iter().copied().filter(|suite| self.settings.runs(*suite, host)).collect()
+    }
 }
 
 impl SuiteOptions {
@@ -72,18 +119,20 @@ impl SuiteOptions {
             suites: suites.transpose()?.unwrap_or_default(),
             profiles: Profiles { catalog, named: profile },
             waivers: inventory.map(waivers::read).transpose()?.unwrap_or_default(),
+            ..Settings::default()
         };
         settings.suites.gpu.burn = self.burn.or(settings.suites.gpu.burn);
         settings.suites.rdma.all_pairs |= self.all_pairs;
         let baseline =
             inventory.and_then(|inventory| inventory.baseline.as_ref()).map(|table| table.decode());
-        let named = project.iter().flat_map(|project| &project.suites);
-        let declared = named
-            .map(|(name, place)| name.parse::<Suite>().map_err(|error| error.at(place.clone())));
-        Ok(Suites {
-            declared: declared.collect::<Result<_>>()?,
-            settings,
-            baseline: baseline.transpose()?.unwrap_or_default(),
-        })
+        let declared = match project {
+            None => vec![Declared { host: None, suites: Vec::new(), by_group: false }],
+            Some(project) if project.hosts.is_empty() => vec![Declared::read(project, None)?],
+            Some(project) => {
+                let read = |(host, _): &(Host, _)| Declared::read(project, Some(host));
+                project.hosts.iter().map(read).collect::<Result<_>>()?
+            }
+        };
+        Ok(Suites { declared, settings, baseline: baseline.transpose()?.unwrap_or_default() })
     }
 }

@@ -49,13 +49,17 @@ pub struct Validate {
 }
 
 impl Validate {
-    fn chosen(&self, suites: &Suites, has_scheduler: bool) -> Result<Vec<Suite>> {
-        match (&self.suite[..], &suites.declared[..]) {
-            ([], _) if self.render => Ok(vec![Suite::NcclTests]),
-            ([], []) if has_scheduler => Ok(vec![Suite::NcclTests]),
-            ([], []) => Ok(Suite::DEFAULT.into()),
-            ([], declared) => Ok(declared.into()),
-            (named, _) => named.iter().map(|name| name.trim().parse()).collect(),
+    fn chosen(&self, suites: &mut Suites, has_scheduler: bool) -> Result<Vec<Suite>> {
+        let named = self.suite.iter().map(|name| name.trim().parse());
+        let mut named: Vec<_> = named.collect::<Result<_>>()?;
+        if named.is_empty() && self.render {
+            named.push(Suite::NcclTests);
+        }
+        let usual = if has_scheduler { &[Suite::NcclTests][..] } else { Suite::DEFAULT };
+        match suites.assign(&named, usual) {
+            none if none.is_empty() => Err(Error::new("there is nothing to validate")
+                .hint("each chosen host is in a group that says `validate = []`")),
+            chosen => Ok(chosen),
         }
     }
 
@@ -80,11 +84,14 @@ impl Validate {
     }
 
     pub(super) async fn run(self, json: bool) -> Result<Exit> {
-        let project = (!self.local).then(|| self.hosts.load()).transpose()?;
-        let suites = self.options.load(project.as_ref())?;
+        let mut project = (!self.local).then(|| self.hosts.load()).transpose()?;
+        let mut suites = self.options.load(project.as_ref())?;
         let scheduler = project.as_ref().map(|project| Scheduler::of(&project.inventory));
         let scheduler = scheduler.transpose()?.flatten();
-        let mut over_ssh = self.chosen(&suites, scheduler.is_some())?;
+        let mut over_ssh = self.chosen(&mut suites, scheduler.is_some())?;
+        if let Some(project) = &mut project {
+            project.hosts.retain(|(host, _)| suites.has_any(&host.name));
+        }
         let scheduler = scheduler.filter(|_| over_ssh.contains(&Suite::NcclTests));
         over_ssh.retain(|&suite| suite != Suite::NcclTests || scheduler.is_none());
         self.check_options(scheduler.as_ref(), &over_ssh)?;
@@ -146,7 +153,7 @@ impl Validate {
         for host in &hosts {
             if let Some(error) = &host.error {
                 ledger.leave_out(
-                    &over_ssh,
+                    &suites.of_host(&host.name, &over_ssh),
                     &Finding::new(Code::HOST_LOST, Subject::host(&host.name), error),
                 );
             }

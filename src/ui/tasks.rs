@@ -11,10 +11,11 @@ use fabprov_model::error::{Details, Error, ErrorKind};
 use super::text::{self, by_hosts, count, heading, host_list, indent, printable};
 use crate::runs::{HostReport, Outcome, Status, TaskReport, UnpaidDebt};
 
-/// Longer diffs are cut short. `--json` has them whole.
+/// Longer diffs are cut short, but never a script. `--json` has them whole.
 const DIFF_LINES_SHOWN: usize = 200;
 
-fn diff(hunks: &str) -> String {
+fn diff(hunks: &str, is_script: bool) -> String {
+    let most = if is_script { usize::MAX - 1 } else { DIFF_LINES_SHOWN };
     let hunks = printable(hunks);
     let paint = |line: &str| match line.chars().next() {
         Some('+') => style(line).green().to_string(),
@@ -25,27 +26,27 @@ fn diff(hunks: &str) -> String {
     let more = hunks
         .lines()
         .count()
-        .checked_sub(DIFF_LINES_SHOWN + 1)
+        .checked_sub(most + 1)
         .map(|more| format!("and {} more lines", more + 1));
-    hunks.lines().take(DIFF_LINES_SHOWN).map(paint).chain(more).map(|line| line + "\n").collect()
+    hunks.lines().take(most).map(paint).chain(more).map(|line| line + "\n").collect()
 }
 
-fn changes(changes: &[Change], with_diffs: bool) -> String {
+fn changes(task: &TaskReport, with_diffs: bool) -> String {
     let describe = |change: &Change| {
         let hunks = match &change.diff {
-            Some(hunks) if with_diffs => diff(hunks),
+            Some(hunks) if with_diffs => diff(hunks, task.kind == "command"),
             None if with_diffs && change.diff_hidden => "(private, so the diff is hidden)\n".into(),
             _ => String::new(),
         };
         format!("{}\n{}", printable(&change.summary), indent(&hunks, 2))
     };
-    changes.iter().map(describe).collect()
+    task.outcome.changes.iter().map(describe).collect()
 }
 
 fn task(task: &TaskReport, planning: bool) -> String {
     let Outcome { status, notes, disruptive, reason, error, .. } = &task.outcome;
     let reason = printable(reason.as_deref().unwrap_or_default());
-    let listed = changes(&task.outcome.changes, planning);
+    let listed = changes(task, planning);
     let (mark, mut body) = match status {
         Status::WouldChange if disruptive.is_some() => (style("!").red().bold(), listed),
         Status::WouldChange => (style("~").yellow(), listed),
@@ -53,6 +54,10 @@ fn task(task: &TaskReport, planning: bool) -> String {
         Status::Held => (style("HELD").yellow().bold(), format!("{reason}\n{listed}")),
         Status::Failed => {
             (style("FAILED").red().bold(), error.as_ref().map(text::error).unwrap_or_default())
+        }
+        Status::Tolerated => {
+            let error = error.as_ref().map(text::error).unwrap_or_default();
+            (style("i").cyan(), format!("failed, as it may: {error}"))
         }
         _ => (style("i").cyan(), String::new()),
     };
@@ -63,7 +68,7 @@ fn task(task: &TaskReport, planning: bool) -> String {
     }
     notes.iter().for_each(|note| body += &format!("note: {}\n", printable(note)));
     let (first, rest) = body.split_once('\n').unwrap_or((&body, ""));
-    format!("  {mark} {}: {first}\n{}", style(&task.name).bold(), indent(rest, 4))
+    format!("  {mark} {}: {first}\n{}", style(printable(&task.title())).bold(), indent(rest, 4))
 }
 
 /// Tasks that only wait on another get a line between them.
@@ -82,7 +87,9 @@ fn minor_lines(tasks: &[&TaskReport]) -> String {
             (task.outcome.status, task.outcome.reason.as_deref().unwrap_or_default()),
         )
     });
-    let lines = by_hosts(reasons).into_iter().flat_map(|(names, reasons)| {
+    let lines = by_hosts(reasons).into_iter().flat_map(|(mut names, reasons)| {
+        // The items of a loop.
+        names.dedup();
         reasons.into_iter().map(move |(status, reason)| match status {
             Status::KnownAfter => format!("  ? {}: known after {reason}\n", names.join(", ")),
             _ => format!("  - {}: not run: {reason}\n", names.join(", ")),
@@ -118,6 +125,7 @@ fn debt(debt: &UnpaidDebt) -> String {
     let causes = Vec::from_iter(debt.causes.iter().map(String::as_str)).join(", ");
     let (task, old) = (&debt.task, shell_word(&debt.task));
     let (why, way) = match &debt.inventory {
+        _ if debt.left_out => ("the tags leave it out".into(), "apply without them".into()),
         _ if debt.skipped => {
             ("its `when` is false".to_owned(), "it runs once that is true".to_owned())
         }
@@ -215,6 +223,8 @@ pub fn plan(hosts: &[HostReport]) -> String {
         (Status::KnownAfter, "not yet known"),
         (Status::Failed, "failed"),
         (Status::Blocked, "blocked"),
+        (Status::Held, "held"),
+        (Status::Tolerated, "allowed to fail"),
         (Status::Ok, "unchanged"),
         (Status::Skipped, "skipped"),
     ];
@@ -223,6 +233,16 @@ pub fn plan(hosts: &[HostReport]) -> String {
         + &summary
         + &reboots(hosts, Status::WouldChange, "Will reboot:")
         + &reboots(hosts, Status::KnownAfter, "May reboot:")
+        + &busy(hosts)
+}
+
+fn busy(hosts: &[HostReport]) -> String {
+    let busy: Vec<_> = hosts.iter().filter(|host| !host.busy.is_empty()).collect();
+    let Some(first) = busy.first() else { return String::new() };
+    let names = host_list(&Vec::from_iter(busy.iter().map(|host| &host.name)));
+    let example = printable(&format!("{}: {}", first.name, first.busy[0]));
+    let label = style("Busy now, so not to be disrupted:").yellow().bold();
+    format!("{label} {names} ({example})\n")
 }
 
 /// What went wrong or was left undone.
@@ -236,6 +256,7 @@ pub fn summary(hosts: &[HostReport]) -> String {
         (Status::Failed, "failed"),
         (Status::Blocked, "blocked"),
         (Status::Held, "held"),
+        (Status::Tolerated, "allowed to fail"),
         (Status::Ok, "unchanged"),
         (Status::Skipped, "skipped"),
     ];

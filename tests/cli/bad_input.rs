@@ -172,7 +172,7 @@ fn files_as_people_save_them_mean_the_same() {
     let step = |inventory: &str, playbook: &str| {
         let project =
             Folder::with(&[("inventory.toml", inventory), ("p.toml", playbook)]).project();
-        let task = &project.graph[project.graph.order()[0]];
+        let task = project.graphs()[0].tasks().next().unwrap();
         serde_json::to_string(&task.fill(&project.hosts[0].1).unwrap().unwrap().spec).unwrap()
     };
     let playbook = |mode: &str| {

@@ -83,7 +83,7 @@ fn an_imported_fleet_gets_no_playbook() {
     let (folder, printed) = import("---\nall:\n  hosts:\n    a-[01-02,04],b[1-2]:\n");
     assert_eq!(hosts(&folder), ["a-01", "a-02", "a-04", "b1", "b2"].map(|it| format!("{it} {it}")));
     let project = folder.project();
-    assert!(project.graph.order().is_empty() && project.suites.is_empty());
+    assert!(project.graphs()[0].order().is_empty() && project.usual_suites(None).is_empty());
     assert_has(&printed, &["no playbook"]);
 }
 

@@ -8,6 +8,7 @@ mod init;
 mod released_playbooks;
 mod runs;
 mod selection;
+mod site_keys;
 mod templates;
 mod values;
 mod waivers;

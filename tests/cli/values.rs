@@ -19,13 +19,13 @@ pub fn load(folder: &Folder, vars: &[&str]) -> Result<Project, String> {
 fn runs(inventory: &str, when: &str, vars: &[&str]) -> Result<bool, String> {
     let playbook = format!("[tasks.a]\nwhen = \"{when}\"\nfile.path = '/x'");
     let project = load(&folder(inventory, &playbook), vars)?;
-    let task = &project.graph[project.graph.order()[0]];
+    let task = project.graphs()[0].tasks().next().unwrap();
     Ok(task.unmet_condition(&project.hosts[0].1).unwrap().is_none())
 }
 
 /// What the first task would write on each host.
 pub fn contents(project: &Project) -> Vec<String> {
-    let task = &project.graph[project.graph.order()[0]];
+    let task = project.graphs()[0].tasks().next().unwrap();
     let content = |scope| {
         let spec = serde_json::to_value(task.fill(scope).unwrap().unwrap().spec).unwrap();
         spec["file"]["content"].as_str().unwrap().to_owned()

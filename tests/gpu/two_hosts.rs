@@ -46,7 +46,7 @@ fn two_hosts_run_the_job_across_nodes_and_sockets_are_no_pass() {
         Profiles { catalog: Catalog::load("/nonexistent".as_ref()).unwrap(), named: None };
     let suites = toml::from_str("nccl.max_bytes = '16MiB'").unwrap();
     let (settings, events) =
-        (Settings { suites, profiles, waivers: Vec::new() }, Events::default());
+        (Settings { suites, profiles, ..Settings::default() }, Events::default());
     let operator = Arc::new(Operator::new(events.clone(), |_| None));
     let readings = tokio::runtime::Runtime::new().unwrap().block_on(async {
         let targets = [target("a", operator.clone()).await, target("b", operator).await];

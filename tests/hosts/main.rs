@@ -4,6 +4,7 @@
 mod lab;
 
 mod accounts;
+mod approvals;
 mod awkward;
 mod bisect;
 mod boot;
@@ -21,12 +22,16 @@ mod graph;
 mod health;
 mod interruptions;
 mod lab_itself;
+mod loops;
 mod mounts;
 mod nccl_tests;
+mod once;
 mod packages;
 mod peers;
 mod repositories;
 mod secrets;
+mod selection;
+mod site;
 mod slurm;
 mod sources;
 mod ssh;

@@ -220,6 +220,7 @@ fn hostile_page() -> String {
     let mut run = run_of(30, true);
     let error = Error::new("node1").with_output("node1").hint("node1");
     run.hosts[0].tasks.push(TaskReport {
+        item: None,
         name: "node1".into(),
         kind: "apt".into(),
         outcome: Outcome::failed(error),

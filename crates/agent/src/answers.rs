@@ -4,16 +4,18 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use fabprov_host::facts::{self, Facts, Snapshot, health};
-use fabprov_host::resources::{Converged, Diff, Offer};
-use fabprov_host::system::process::Progress;
+use fabprov_host::resources::{Converged, Diff, Offer, Step};
+use fabprov_host::system::process::{Progress, Runner};
 use fabprov_host::system::read_value;
 use fabprov_model::bench::{AnyAnswer, Outcome};
 use fabprov_model::error::{ErrorKind, Result};
 use fabprov_protocol::{Holder, JobEnd, Journals, Notice, Reply, Request, Rpc, build_id, request};
+use serde::de::DeserializeOwned;
 use tokio::sync::Semaphore;
 
 use crate::context::{Agent, Caller, Context, blocking, blocking_within};
-use crate::{journal, shared_home};
+use crate::other_user::Work;
+use crate::{journal, other_user, shared_home};
 
 /// Past a step's timeout, by when its programs have been ended.
 const HUNG_AFTER: Duration = Duration::from_secs(15);
@@ -60,6 +62,16 @@ async fn run_step<T: Send + 'static>(
     let _turn = context.queue(STEPS_AT_ONCE.acquire()).await;
     let (agent, progress) = (context.agent.clone(), context.progress());
     blocking_within(context.time_limit + HUNG_AFTER, move || work(&agent, progress)).await
+}
+
+/// `here` does the work, unless the step is for another account.
+fn as_its_user<T: DeserializeOwned>(
+    work: Work,
+    step: &Step,
+    runner: Runner,
+    here: impl FnOnce(&Step, Runner) -> Result<T>,
+) -> Result<T> {
+    if step.user.is_some() { other_user::run(work, step, &runner) } else { here(step, runner) }
 }
 
 /// Each agent does its own part: the first locks the host, and the last locks its journal.
@@ -198,7 +210,7 @@ impl Serve for request::Assess {
         run_step(context, move |agent, progress| {
             let will_converge = step.situation.applying;
             agent.uploads.hand_to(&mut step, will_converge)?;
-            step.assess(step.runner(progress))
+            as_its_user(Work::Assess, &step, step.runner(progress), Step::assess)
         })
         .await
     }
@@ -218,8 +230,10 @@ impl Serve for request::Converge {
             agent.uploads.hand_to(&mut step, false)?;
             let runner = step.runner(progress);
             agent.receipts.once(ticket, &step, runner.family().clone(), || {
-                let _turn = shared_home::take_turn(&step, &runner)?;
-                step.converge(may_disrupt, runner)
+                as_its_user(Work::Converge { may_disrupt }, &step, runner, |step, runner| {
+                    let _turn = shared_home::take_turn(step, &runner)?;
+                    step.converge(may_disrupt, runner)
+                })
             })
         })
         .await
@@ -234,13 +248,19 @@ impl Serve for request::Chunk {
 
 impl Serve for request::MakeOffer {
     async fn serve(self, context: &Context) -> Result<Offer> {
-        run_step(context, move |_, progress| self.0.offer(self.0.runner(progress))).await
+        run_step(context, move |_, progress| {
+            as_its_user(Work::Offer, &self.0, self.0.runner(progress), Step::offer)
+        })
+        .await
     }
 }
 
 impl Serve for request::Confirm {
     async fn serve(self, context: &Context) -> Result<()> {
-        run_step(context, move |_, progress| self.0.confirm(self.0.runner(progress))).await
+        run_step(context, move |_, progress| {
+            as_its_user(Work::Confirm, &self.0, self.0.runner(progress), Step::confirm)
+        })
+        .await
     }
 }
 

@@ -7,6 +7,7 @@ mod context;
 mod jobs;
 mod journal;
 mod lock;
+mod other_user;
 mod receipts;
 mod root;
 mod server;
@@ -33,6 +34,7 @@ pub fn main() -> ExitCode {
             println!("{}", root::READY);
             serve(Caller::Agent)
         }
+        Some(other_user::RUN) => other_user::child_main(),
         Some("bench") => return crate::bench::child_main(),
         _ => Err(Error::new("this program is started by fabprov; run `fabprov --help`")),
     };

@@ -56,7 +56,7 @@ pub async fn serve(
         let mut earlier = Vec::new();
         if let Request::AssessAfter(assess) = &mut request {
             earlier.extend(assess.after.drain(..).map(|task| assessments.get(&task).cloned()));
-            assessments.insert(assess.step.situation.task.clone(), clean);
+            assessments.insert(assess.name.clone(), clean);
         }
         let context = Context {
             agent: agent.clone(),

@@ -17,6 +17,9 @@ pub struct HostReport {
     pub tasks: Vec<TaskReport>,
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub debts: Vec<UnpaidDebt>,
+    /// In a plan that may disrupt the host: who is using it.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub busy: Vec<String>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub before: Option<StateId>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
@@ -32,14 +35,19 @@ pub struct UnpaidDebt {
     /// The inventory whose run left it, if that is another.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub inventory: Option<String>,
-    /// The task is there, but its `when` is false.
+    /// The task is there, but its `when` is false or the tags leave it out.
     pub skipped: bool,
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub left_out: bool,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub struct TaskReport {
     pub name: String,
     pub kind: String,
+    /// A loop has one report for each item.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub item: Option<String>,
     #[serde(flatten)]
     pub outcome: Outcome,
 }
@@ -59,6 +67,9 @@ pub struct Outcome {
     pub reason: Option<String>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub error: Option<Error>,
+    /// In a plan: what runs before it may alter its changes.
+    #[serde(skip)]
+    pub is_provisional: bool,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
@@ -67,6 +78,8 @@ pub enum Status {
     #[default]
     Ok,
     Skipped,
+    /// It failed, and has `may_fail`.
+    Tolerated,
     Changed,
     WouldChange,
     KnownAfter,
@@ -106,6 +119,7 @@ impl Outcome {
         match self.status {
             Status::Changed => Some(summaries.join("; ")),
             Status::Failed => Some(format!("FAILED: {}", self.error.as_ref()?)),
+            Status::Tolerated => Some(format!("failed, as it may: {}", self.error.as_ref()?)),
             Status::Held if !summaries.is_empty() => {
                 Some(format!("held: {}", self.reason.as_ref()?))
             }
@@ -115,6 +129,11 @@ impl Outcome {
 }
 
 impl TaskReport {
+    /// As in `users[alice]`.
+    pub fn title(&self) -> String {
+        self.item.as_ref().map_or(self.name.clone(), |item| format!("{}[{item}]", self.name))
+    }
+
     pub fn is_reboot(&self) -> bool {
         KINDS.iter().any(|kind| kind.name == self.kind && kind.role == Role::Reboot)
     }
@@ -128,6 +147,12 @@ impl HostReport {
     pub fn has_failed(&self) -> bool {
         self.error.as_ref().is_some_and(|error| !error.is(ErrorKind::Interrupted))
             || self.count(Status::Failed) > 0
+    }
+
+    /// In a plan.
+    pub fn may_be_disrupted(&self) -> bool {
+        let mut pending = self.tasks.iter().filter(|task| task.outcome.status.is_pending());
+        pending.any(|task| task.is_reboot() || task.outcome.disruptive.is_some())
     }
 
     pub fn has_reboot(&self, status: Status) -> bool {

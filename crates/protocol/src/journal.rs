@@ -31,6 +31,9 @@ pub struct Debt {
     pub boot: String,
     /// The task is a reboot, and all upstream work had finished in `boot`. Any later boot pays it.
     pub sealed: bool,
+    /// The keys of the items that have paid, if the task is a loop.
+    #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
+    pub paid: BTreeSet<String>,
     /// Format 1 did not record it.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub origin: Option<Origin>,

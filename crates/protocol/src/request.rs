@@ -79,6 +79,8 @@ pub struct Assess(pub Step);
 /// to change; otherwise the answer is `None`. A whole graph can so be asked in one round trip.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct AssessAfter {
+    /// What later requests call this one. The items of a loop share it, so each can wait for the last.
+    pub name: String,
     pub step: Step,
     pub after: Vec<String>,
 }

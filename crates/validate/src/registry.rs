@@ -1,5 +1,6 @@
 //! The list of suites, with their settings and their readings.
 
+use std::collections::BTreeMap;
 use std::time::Duration;
 
 use fabprov_fleet::profiles::Profiles;
@@ -47,8 +48,14 @@ macro_rules! suites {
                 }
             }
 
-            pub(crate) fn judge(&self, everyone: &Scene, readings: &SuiteReadings, ledger: &mut Ledger) {
+            pub(crate) fn judge<'a>(
+                &self,
+                scene_of: impl Fn(Suite) -> Scene<'a>,
+                readings: &SuiteReadings,
+                ledger: &mut Ledger,
+            ) {
                 $(if let Some(taken) = &readings.$module {
+                    let everyone = &scene_of(Suite::$variant);
                     Stage { suite: Suite::$variant, everyone, ledger }.judge(&self.$module, taken);
                 })*
             }
@@ -70,9 +77,15 @@ pub struct Settings {
     pub suites: SuiteSettings,
     pub profiles: Profiles,
     pub waivers: Vec<Waiver>,
+    /// The hosts that have only some of the run's suites.
+    pub own_suites: BTreeMap<String, Vec<Suite>>,
 }
 
 impl Settings {
+    pub fn runs(&self, suite: Suite, host: &str) -> bool {
+        self.own_suites.get(host).is_none_or(|own| own.contains(&suite))
+    }
+
     pub(crate) fn fabric(&self) -> Wanted<'_> {
         let rdma = &self.suites.rdma;
         Wanted { ports: &rdma.ports, line_rate: rdma.line_rate.map(|rate| rate.0) }

@@ -31,10 +31,12 @@ pub async fn measure(
     let nodes = describe(&readings.hosts, settings);
 
     for &suite in Suite::ALL.iter().filter(|suite| suites.contains(suite)) {
-        let looks = targets.iter().map(|target| obstacle(target, force || !suite.is_load()));
+        let hosts =
+            || nodes.iter().zip(&targets).filter(|(node, _)| settings.runs(suite, node.name));
+        let looks = hosts().map(|(_, target)| obstacle(target, force || !suite.is_load()));
         let obstacles = interrupt::unless_requested(join_all(looks)).await;
         let obstacles = obstacles.unwrap_or_else(|| vec![None; targets.len()]);
-        let free = nodes.iter().zip(&targets).zip(&obstacles).filter(|(_, it)| it.is_none());
+        let free = hosts().zip(&obstacles).filter(|(_, it)| it.is_none());
         let (nodes, targets) = free.map(|(host, _)| host).unzip();
         let scene = Scene { nodes, profiles: &settings.profiles, deepep: settings.deepep() };
         let context = Context { scene: &scene, targets, force, suite, events };
@@ -55,15 +57,15 @@ pub fn judge(readings: &Readings, settings: &Settings) -> Ledger {
     ledger.waivers = settings.waivers.iter().cloned().chain(accepted).collect();
 
     let nodes = describe(&readings.hosts, settings);
-    let everyone = Scene {
-        nodes: nodes.iter().collect(),
+    let scene_of = |suite| Scene {
+        nodes: nodes.iter().filter(|node| settings.runs(suite, node.name)).collect(),
         profiles: &settings.profiles,
         deepep: settings.deepep(),
     };
-    settings.suites.judge(&everyone, &readings.suites, &mut ledger);
+    settings.suites.judge(scene_of, &readings.suites, &mut ledger);
     if let Some(scheduled) = &readings.scheduled {
         let (suite, sheet) = (&settings.suites.nccl_tests, ledger.sheet(Suite::NcclTests.name()));
-        suite.judge(&everyone, scheduled, sheet);
+        suite.judge(&scene_of(Suite::NcclTests), scheduled, sheet);
         suite.floors().into_iter().for_each(|floors| judge_floors(floors, sheet));
     } else if nodes.is_empty() {
         let finding = Finding::new(Code::NOTHING_TO_TEST, Subject::Fleet, "no host is left");

@@ -22,7 +22,7 @@ pub fn settings(suites: &str) -> Settings {
     static CATALOG: LazyLock<Catalog> =
         LazyLock::new(|| Catalog::load(Path::new("/nonexistent")).unwrap());
     let profiles = Profiles { catalog: CATALOG.clone(), named: None };
-    Settings { suites: toml::from_str(suites).unwrap(), profiles, waivers: Vec::new() }
+    Settings { suites: toml::from_str(suites).unwrap(), profiles, ..Settings::default() }
 }
 
 /// A healthy server of eight H100s and eight rails.

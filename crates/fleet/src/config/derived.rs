@@ -8,8 +8,9 @@ use petgraph::algo::toposort;
 use petgraph::graph::DiGraph;
 
 use super::document::Node;
-use super::task::collect_templates;
-use super::template::{MOST_RESULTS_KEPT, references, root_of};
+use super::template::{
+    MOST_RESULTS_KEPT, collect_templates, mentions_facts_field, references, root_of,
+};
 use super::{Scope, Task};
 
 /// Each after those that it uses.
@@ -30,6 +31,9 @@ impl Variable {
         collect_templates(&node, &mut templates);
         for (text, span) in templates {
             inputs.extend(references(&text, &span)?.iter().map(|it| root_of(it).to_owned()));
+            if inputs.contains("hosts") && mentions_facts_field(&text) {
+                inputs.insert("facts".into());
+            }
             if let Some(late) = ["facts", "tasks"].into_iter().find(|it| inputs.contains(*it)) {
                 return Err(span
                     .error(format!("the derived variable `{name}` uses `{late}`"))

@@ -195,6 +195,21 @@ impl Node {
         self.span.location()
     }
 
+    /// The same wherever in a file it stands.
+    pub(super) fn to_json(&self) -> serde_json::Value {
+        match &self.value {
+            Value::Text(text) | Value::Integer(_, text) | Value::Float(_, text) => {
+                text.as_str().into()
+            }
+            Value::Bool(value) => (*value).into(),
+            Value::List(items) => items.iter().map(Self::to_json).collect(),
+            Value::Table(entries) => {
+                entries.iter().map(|it| (&it.key, it.node.to_json())).collect()
+            }
+            Value::Unknown => serde_json::Value::Null,
+        }
+    }
+
     pub(super) fn entries(&self) -> Result<&[Entry]> {
         match &self.value {
             Value::Table(entries) => Ok(entries),

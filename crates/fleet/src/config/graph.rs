@@ -13,7 +13,7 @@ use super::document::Span;
 use super::{Task, suggest};
 
 /// Every kind has these besides its own.
-const COMMON_OUTPUTS: [&str; 2] = ["changed", "skipped"];
+const COMMON_OUTPUTS: [&str; 3] = ["changed", "skipped", "failed"];
 const EVERY_TASK: &str = "*";
 
 /// Also the task's place in the playbooks.
@@ -38,6 +38,12 @@ impl std::ops::Index<TaskId> for Graph {
 
     fn index(&self, id: TaskId) -> &Task {
         &self.graph[id]
+    }
+}
+
+impl std::ops::IndexMut<TaskId> for Graph {
+    fn index_mut(&mut self, id: TaskId) -> &mut Task {
+        &mut self.graph[id]
     }
 }
 
@@ -137,6 +143,14 @@ impl Graph {
         &self.order
     }
 
+    pub fn tasks(&self) -> impl Iterator<Item = &Task> {
+        self.order.iter().map(|id| &self[*id])
+    }
+
+    pub(super) fn tasks_mut(&mut self) -> impl Iterator<Item = (TaskId, &mut Task)> {
+        self.graph.node_indices().zip(self.graph.node_weights_mut())
+    }
+
     pub fn dependencies(&self, id: TaskId) -> BTreeSet<TaskId> {
         self.graph.neighbors_directed(id, Incoming).collect()
     }
@@ -219,7 +233,9 @@ fn edges_of(
             }
             ["tasks", name, ref rest @ ..] => {
                 let from = find(name, span)?;
-                let outputs = || graph[from].kind.outputs.iter().copied().chain(COMMON_OUTPUTS);
+                let own =
+                    if graph[from].is_loop() { &["results"] } else { graph[from].kind.outputs };
+                let outputs = || own.iter().copied().chain(COMMON_OUTPUTS);
                 if let Some(output) =
                     rest.first().filter(|output| !outputs().any(|known| known == **output))
                 {

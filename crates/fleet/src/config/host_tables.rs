@@ -6,6 +6,7 @@ use fabprov_host::system::text::is_plain_name;
 use fabprov_model::error::Result;
 
 use super::document::{Entry, Node};
+use super::groups::Group;
 use super::hosts::MAX_HOSTS;
 use super::template::{Vars, read_vars};
 use super::{Host, SshSettings, expand_hosts};
@@ -133,11 +134,7 @@ fn over_limit(entry: &Entry) -> fabprov_model::error::Error {
     entry.key_span.error(format!("the inventory is over the limit of {MAX_HOSTS} hosts"))
 }
 
-pub fn read_hosts(
-    root: &Node,
-    ssh: &SshSettings,
-    group_vars: &BTreeMap<String, Vars>,
-) -> Result<Vec<Host>> {
+pub fn read_hosts(root: &Node, ssh: &SshSettings, groups: &[Group]) -> Result<Vec<Host>> {
     let (mut tables, mut mentioned) = (Vec::new(), 0);
     for entry in root.entries_of("hosts")? {
         let table = Table::read(entry)?;
@@ -147,21 +144,36 @@ pub fn read_hosts(
         }
         tables.push(table);
     }
-    let mut nested: Vec<_> = nest(&tables)?.into_iter().collect();
+    let in_tables = nest(&tables)?;
+    let (mut listed, mut only_in_groups) = (HashMap::<&str, Vec<String>>::new(), Vec::new());
+    for (group, name) in groups.iter().flat_map(|it| it.hosts.iter().map(move |name| (it, name))) {
+        let own = listed.entry(name).or_default();
+        if own.is_empty() && !in_tables.contains_key(name.as_str()) {
+            only_in_groups.push((name.as_str(), Vec::new()));
+        }
+        own.push(group.name.clone());
+    }
+    let mut nested: Vec<_> = in_tables.into_iter().collect();
     nested.sort_by_key(|(_, mentions)| mentions.first().copied());
+    nested.append(&mut only_in_groups);
+    if let Some(entry) = root.entries_of("groups")?.last().filter(|_| nested.len() > MAX_HOSTS) {
+        return Err(over_limit(entry));
+    }
+    let group_vars: HashMap<_, _> = groups.iter().map(|it| (&it.name, &it.vars)).collect();
     let build = |(name, mentions): (&str, Vec<(usize, usize)>)| {
         let mut host = Host {
             name: name.into(),
             address: name.into(),
             fabric_address: None,
-            groups: Vec::new(),
+            groups: listed.get(name).cloned().unwrap_or_default(),
+            lineup: 0,
             hcas: None,
             ssh: ssh.clone(),
             vars: Vars::new(),
         };
         mentions.into_iter().for_each(|(table, place)| tables[table].apply(place, &mut host));
         let inherited = host.groups.iter().filter_map(|group| group_vars.get(group));
-        let vars = inherited.flat_map(Clone::clone).chain(host.vars).collect();
+        let vars = inherited.flat_map(|vars| Vars::clone(vars)).chain(host.vars).collect();
         Host { vars, ..host }
     };
     Ok(nested.into_iter().map(build).collect())

@@ -105,6 +105,8 @@ pub struct Host {
     pub ssh: SshSettings,
     /// Those of its groups, then its own.
     pub(super) vars: Vars,
+    /// Which of the project's lists of playbooks is its own.
+    pub(super) lineup: usize,
 }
 
 pub(super) fn check_address(address: &str) -> Result<()> {

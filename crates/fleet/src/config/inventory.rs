@@ -7,6 +7,7 @@ use fabprov_model::error::{Error, Location, Result};
 use serde::Deserialize;
 
 use super::document::{Node, Source, Span};
+use super::groups::{Group, read_groups, read_suites};
 use super::host_tables::read_hosts;
 use super::hosts::{expand_hosts, split_host_list};
 use super::limit::select;
@@ -79,11 +80,7 @@ pub struct Inventory {
     pub(super) vars: Vars,
     /// Those that a host is in, or that have a table.
     pub(super) groups: HashSet<String>,
-}
-
-/// The suites that a file's `validate` key names.
-pub(super) fn read_suites(root: &Node) -> Result<Vec<(String, Location)>> {
-    Ok(root.names("validate")?.into_iter().map(|(name, span)| (name, span.location())).collect())
+    pub(super) group_tables: Vec<Group>,
 }
 
 impl Inventory {
@@ -106,6 +103,10 @@ impl Inventory {
         let source = Source::read(path)
             .map_err(|error| error.hint("`fabprov init HOST...` writes an inventory"))?;
         let root = Node::parse(&source)?;
+        if root.get("tasks").or(root.get("include")).is_some() && root.get("hosts").is_none() {
+            return Err(Error::new(format!("{} is a playbook, not an inventory", path.display()))
+                .hint("name it in the inventory's `playbooks`; `--tags NAME` then runs it alone"));
+        }
         root.only_keys(KEYS)?;
         let rollout: Rollout = root.decode_key("rollout")?.unwrap_or_default();
         if let Some(batch) = root
@@ -118,13 +119,9 @@ impl Inventory {
                 .error("a batch of no hosts would never finish")
                 .hint("use 1 for one host at a time"));
         }
-        let mut group_vars = BTreeMap::new();
-        for group in root.entries_of("groups")? {
-            group.node.only_keys(&["vars"])?;
-            group_vars.insert(group.key.clone(), read_vars(&group.node)?);
-        }
+        let group_tables = read_groups(&root)?;
         let ssh = root.get("ssh").map(SshSettings::read).transpose()?.unwrap_or_default();
-        let hosts = read_hosts(&root, &ssh, &group_vars)?;
+        let hosts = read_hosts(&root, &ssh, &group_tables)?;
         let hosts =
             if local && hosts.is_empty() { vec![super::this_machine::unlisted()] } else { hosts };
         let [slurm, kubernetes] = ["slurm", "kubernetes"].map(|key| root.get(key).cloned());
@@ -135,7 +132,7 @@ impl Inventory {
         Ok(Self {
             path: path.into(),
             folder: source.folder.clone(),
-            validate: root.get("validate").map(|_| read_suites(&root)).transpose()?,
+            validate: read_suites(&root)?,
             profile: root
                 .get("profile")
                 .map(|node| node.decode().map(|name| (name, node.location())))
@@ -146,8 +143,9 @@ impl Inventory {
             groups: hosts
                 .iter()
                 .flat_map(|host| host.groups.clone())
-                .chain(group_vars.into_keys())
+                .chain(group_tables.iter().map(|group| group.name.clone()))
                 .collect(),
+            group_tables,
             baseline: root.get("baseline").cloned(),
             waivers: root.get("waivers").map(|list| list.items().to_vec()).unwrap_or_default(),
             secrets: super::secret::read_secrets(&root)?,

@@ -16,7 +16,7 @@ pub fn read_overrides(
     assignments: &[String],
     base: &Vars,
     inventory: &Inventory,
-    graph: &Graph,
+    graphs: &[Graph],
 ) -> Result<Vars> {
     let mut overrides = Vars::new();
     for assignment in assignments {
@@ -29,7 +29,7 @@ pub fn read_overrides(
         }
         let current =
             base.get(name).or_else(|| inventory.hosts.iter().find_map(|host| host.vars.get(name)));
-        let mut references = graph.order().iter().flat_map(|id| &graph[*id].references);
+        let mut references = graphs.iter().flat_map(Graph::tasks).flat_map(|task| &task.references);
         if current.is_none() && !references.any(|(reference, _)| is_under(reference, name)) {
             return Err(Error::new(format!(
                 "--var {name}: no playbook has or uses such a variable"

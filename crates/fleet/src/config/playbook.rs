@@ -1,14 +1,14 @@
 //! Playbooks, bundled or the user's, and what they include.
 
-use std::collections::{BTreeMap, HashMap, HashSet};
-use std::path::PathBuf;
+use std::collections::{BTreeMap, BTreeSet, HashMap};
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use fabprov_model::error::{Error, Location, Result};
 use include_dir::{Dir, include_dir};
 
 use super::document::{Entry, Node, Source, Span};
-use super::inventory::read_suites;
+use super::groups::read_suites;
 use super::template::{Vars, check_variable_name, read_vars};
 use super::{Task, suggest};
 
@@ -30,7 +30,8 @@ pub struct Playbooks {
     pub suites: Vec<(String, Location)>,
     /// Those of the user's own files.
     pub documents: Vec<Node>,
-    loaded: HashSet<PathBuf>,
+    /// Each with the places of its tasks, and of those of all that it includes.
+    loaded: HashMap<PathBuf, BTreeSet<usize>>,
     /// The inventory's own playbooks that stand in for bundled ones, by the bundled name.
     replacements: HashMap<String, (String, Span)>,
 }
@@ -101,7 +102,13 @@ impl Playbooks {
         Ok(())
     }
 
-    fn include(&mut self, names: &[(String, Span)], includers: &[PathBuf]) -> Result<()> {
+    /// Gives the places of the tasks that these playbooks bring.
+    fn include(
+        &mut self,
+        names: &[(String, Span)],
+        includers: &[PathBuf],
+    ) -> Result<BTreeSet<usize>> {
+        let mut all = BTreeSet::new();
         for named in names {
             let (name, named_at) = &self.replacements.get(&named.0).unwrap_or(named).clone();
             let (source, identity) = find(name, named_at)?;
@@ -114,7 +121,8 @@ impl Playbooks {
                 return Err(named_at
                     .error(format!("includes go deeper than the limit of {MAX_INCLUDE_DEPTH}")));
             }
-            if !self.loaded.insert(identity.clone()) {
+            if let Some(places) = self.loaded.get(&identity) {
+                all.extend(places);
                 continue;
             }
             if source.text.trim().is_empty() {
@@ -123,19 +131,27 @@ impl Playbooks {
             }
             let root = Node::parse(&source)?;
             root.only_keys(&["include", "validate", "vars", "derived", "tasks"])?;
-            self.include(&root.names("include")?, &[includers, &[identity]].concat())?;
+            let includers = [includers, std::slice::from_ref(&identity)].concat();
+            let mut places = self.include(&root.names("include")?, &includers)?;
             self.add_variables(&root)?;
-            self.suites.extend(read_suites(&root)?);
+            self.suites.extend(read_suites(&root)?.unwrap_or_default());
             for entry in root.entries_of("tasks")? {
                 if self.tasks.len() == MAX_TASKS {
                     return Err(entry
                         .key_span
                         .error(format!("the playbooks are over the limit of {MAX_TASKS} tasks")));
                 }
-                self.tasks.push(Task::read(entry)?);
+                places.insert(self.tasks.len());
+                self.tasks.push(Task::read(entry, &identity)?);
             }
+            let stem = Path::new(name).file_stem().unwrap_or_default().to_string_lossy();
+            for place in &places {
+                self.tasks[*place].tags.extend([stem.to_string(), name.clone(), named.0.clone()]);
+            }
+            all.extend(&places);
+            self.loaded.insert(identity, places);
             self.documents.extend(name.ends_with(".toml").then_some(root));
         }
-        Ok(())
+        Ok(all)
     }
 }

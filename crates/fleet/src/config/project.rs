@@ -1,77 +1,106 @@
 //! An inventory with its playbooks and the command line's choices, checked as far as it can be
 //! without asking any host.
 
+use std::collections::HashSet;
 use std::path::Path;
 
 use fabprov_model::error::{Location, Result};
-use minijinja::{Value as Jinja, context};
+use minijinja::Value as Jinja;
 
-use super::derived::Derived;
+use super::groups::joined;
 use super::limit::select;
 use super::overrides::read_overrides;
-use super::playbook::Playbooks;
-use super::template::{MOST_RESULTS_KEPT, SharedScope, root_of};
-use super::{Graph, Host, Inventory, Scope, Task, suggest, warnings};
+use super::template::{MOST_RESULTS_KEPT, SharedScope, describe_host, root_of};
+use super::{Graph, Host, Inventory, Scope, Tags, Task, lineup, once, suggest, warnings};
 
-/// `--limit`, `--var` and `--local`.
+/// What the command line chooses.
 #[derive(Clone, Debug, Default)]
 pub struct Selection {
     pub limit: Vec<String>,
     pub vars: Vec<String>,
+    pub tags: Tags,
     pub local: bool,
 }
 
 pub struct Project {
     pub inventory: Inventory,
-    pub graph: Graph,
     /// The hosts that the command is for, each with what its templates see.
     pub hosts: Vec<(Host, Scope)>,
     /// Its one host is this machine.
     pub is_local: bool,
-    /// The suites that `apply` runs.
-    pub suites: Vec<(String, Location)>,
     /// What is allowed, and likely a mistake. One line each.
     pub warnings: Vec<String>,
+    /// One for each list of playbooks, the inventory's own first.
+    graphs: Vec<Graph>,
+    /// Those that each list declares.
+    suites: Vec<Vec<(String, Location)>>,
 }
 
 impl Project {
     pub fn load(path: &Path, selection: &Selection) -> Result<Self> {
-        let inventory = Inventory::load(path, selection.local)?;
-        let mut playbooks = Playbooks::load(&inventory.playbooks)?;
-        let mut derived = Derived::new(playbooks.derived)?;
-        playbooks.tasks.iter_mut().for_each(|task| derived.add_references(task));
-        let graph = Graph::new(playbooks.tasks)?;
-        let mut base = playbooks.vars;
-        base.extend(inventory.vars.clone());
-        base.extend(inventory.secrets.clone());
-        let overrides = read_overrides(&selection.vars, &base, &inventory, &graph)?;
+        let mut inventory = Inventory::load(path, selection.local)?;
+        let (mut graphs, mut lineups) = lineup::load_all(&mut inventory)?;
+        for lineup in &mut lineups {
+            lineup.vars.extend(inventory.vars.clone());
+            lineup.vars.extend(inventory.secrets.clone());
+        }
+        let known = lineups.iter().rev().flat_map(|lineup| lineup.vars.clone()).collect();
+        let overrides = read_overrides(&selection.vars, &known, &inventory, &graphs)?;
+        once::choose_hosts(&mut graphs, &inventory.hosts)?;
+        selection.tags.apply(&mut graphs)?;
 
-        let describe = |host: &Host| {
-            let fabric_address = host.fabric_address.as_ref().unwrap_or(&host.address);
-            context! { name => &host.name, address => &host.address, fabric_address, groups => host.groups.clone() }
-        };
+        let describe = |host| Jinja::from_pairs(describe_host(host));
         let all = Jinja::from(inventory.hosts.iter().map(describe).collect::<Vec<_>>());
-        let shared = SharedScope::new(derived.with_those_that_use(inventory.secrets.keys()));
-        let mut scope = |host: &Host| {
-            let vars = base
-                .iter()
-                .chain(&host.vars)
-                .chain(&overrides)
-                .map(|(name, value)| (name.clone(), value.clone()));
-            derived.add_to(Scope::new(vars.collect(), describe(host), all.clone(), shared.clone()))
-        };
+        let secret_names = lineups
+            .iter()
+            .flat_map(|lineup| lineup.derived.with_those_that_use(inventory.secrets.keys()));
+        let shared = SharedScope::new(secret_names.collect());
         let mut chosen = select(&inventory.hosts, &selection.limit)?;
         if selection.local {
             chosen = super::this_machine::choose(chosen, !selection.limit.is_empty())?;
         }
-        let hosts = chosen.into_iter().map(|host| (host.clone(), scope(host))).collect();
-        let mut suites = inventory.validate.clone().unwrap_or(playbooks.suites);
-        let mut seen = std::collections::HashSet::new();
-        suites.retain(|(name, _)| seen.insert(name.clone()));
-        let warnings = warnings::find(&inventory, &playbooks.documents, &graph);
-        let project = Self { inventory, graph, hosts, is_local: selection.local, suites, warnings };
-        project.check()?;
+        let mut hosts = Vec::new();
+        for host in chosen {
+            let lineup = &mut lineups[host.lineup];
+            let vars = lineup.vars.iter().chain(&host.vars).chain(&overrides);
+            let vars = vars.map(|(name, value)| (name.clone(), value.clone())).collect();
+            let scope = Scope::new(vars, describe(host), all.clone(), shared.clone());
+            hosts.push((host.clone(), lineup.derived.add_to(scope)));
+        }
+        let documents: Vec<_> = lineups.iter().flat_map(|it| it.documents.clone()).collect();
+        let warnings = warnings::find(&inventory, &documents, &graphs);
+        let suites = lineups.into_iter().map(|lineup| lineup.suites).collect();
+        let project =
+            Self { inventory, hosts, is_local: selection.local, warnings, graphs, suites };
+        project.graphs.iter().flat_map(Graph::tasks).try_for_each(|it| project.check_groups(it))?;
+        (0..project.graphs.len()).try_for_each(|lineup| project.check_templates(lineup))?;
         Ok(project)
+    }
+
+    pub fn graph_of(&self, host: &Host) -> &Graph {
+        &self.graphs[host.lineup]
+    }
+
+    /// The inventory's own comes first.
+    pub fn graphs(&self) -> &[Graph] {
+        &self.graphs
+    }
+
+    /// The suites that the host's groups choose, if any does.
+    pub fn suites_of_groups(&self, host: &Host) -> Option<Vec<(String, Location)>> {
+        joined(&self.inventory.group_tables, &host.groups, |group| &group.validate)
+    }
+
+    /// The suites of a host whose groups choose none; with no host, of the inventory as a whole.
+    pub fn usual_suites(&self, host: Option<&Host>) -> &[(String, Location)] {
+        let declared = &self.suites[host.map_or(0, |host| host.lineup)];
+        self.inventory.validate.as_ref().unwrap_or(declared)
+    }
+
+    /// Those of the inventory that the command is not for.
+    pub fn hosts_left_out(&self) -> Vec<&Host> {
+        let chosen: HashSet<_> = self.hosts.iter().map(|(host, _)| &host.name).collect();
+        self.inventory.hosts.iter().filter(|host| !chosen.contains(&host.name)).collect()
     }
 
     pub fn has_secrets(&self) -> bool {
@@ -82,24 +111,24 @@ impl Project {
         task.sensitive || self.inventory.secrets.keys().any(|name| task.uses(name))
     }
 
-    fn check(&self) -> Result<()> {
+    fn check_groups(&self, task: &Task) -> Result<()> {
         let groups = &self.inventory.groups;
-        for &id in self.graph.order() {
-            let task = &self.graph[id];
-            if let Some((group, span)) =
-                task.groups.iter().find(|(group, _)| group != "all" && !groups.contains(group))
-            {
-                let hint = format!(
-                    "declare an empty one as [groups.{group}]; {}",
-                    suggest(group, groups.iter().map(String::as_str))
-                );
-                return Err(span
-                    .error(format!("task `{}`: the inventory has no group `{group}`", task.name))
-                    .hint(hint));
-            }
+        let is_unknown = |name: &String| name != "all" && !groups.contains(name);
+        let Some((group, span)) = task.groups.iter().find(|(name, _)| is_unknown(name)) else {
+            return Ok(());
+        };
+        let others = suggest(group, groups.iter().map(String::as_str));
+        Err(span
+            .error(format!("task `{}`: the inventory has no group `{group}`", task.name))
+            .hint(format!("declare an empty one as [groups.{group}]; {others}")))
+    }
+
+    fn check_templates(&self, lineup: usize) -> Result<()> {
+        for task in self.graphs[lineup].tasks().filter(|task| !task.is_left_out) {
             // Once is enough for all the hosts that give its templates the same values.
             let mut seen: Vec<&Scope> = Vec::new();
-            for (host, scope) in self.hosts.iter().filter(|(host, _)| task.is_for(host)) {
+            let has_it = |host: &Host| host.lineup == lineup && task.is_for(host);
+            for (host, scope) in self.hosts.iter().filter(|(host, _)| has_it(host)) {
                 let is_alike = |other: &&Scope| {
                     task.references.iter().all(|(name, _)| scope.agrees_with(other, root_of(name)))
                 };
@@ -109,10 +138,7 @@ impl Project {
                 if seen.len() < MOST_RESULTS_KEPT && !task.uses("host") {
                     seen.push(scope);
                 }
-                let checked = task.unmet_condition(scope).and_then(|unmet| {
-                    if unmet.is_none() { task.fill(scope).map(drop) } else { Ok(()) }
-                });
-                checked.map_err(|error| {
+                task.known_steps(scope).map_err(|error| {
                     error.context(format!("task `{}` for {}", task.name, host.name))
                 })?;
             }

@@ -7,8 +7,17 @@ use super::hosts::Host;
 
 /// For an inventory that lists no hosts.
 pub(super) fn unlisted() -> Host {
-    let (fabric_address, groups, hcas, ssh, vars) = Default::default();
-    Host { name: hostname(), address: "127.0.0.1".into(), fabric_address, groups, hcas, ssh, vars }
+    let (fabric_address, groups, hcas, ssh, vars, lineup) = Default::default();
+    Host {
+        name: hostname(),
+        address: "127.0.0.1".into(),
+        fabric_address,
+        groups,
+        hcas,
+        ssh,
+        vars,
+        lineup,
+    }
 }
 
 /// Whether one is the other, with or without its domain.

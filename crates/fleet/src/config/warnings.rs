@@ -11,8 +11,8 @@ const MOST_NAMED: usize = 4;
 /// Looking for a similar name is slow, so it is done for this many.
 const MOST_COMPARED: usize = 200;
 
-pub fn find(inventory: &Inventory, playbooks: &[Node], graph: &Graph) -> Vec<String> {
-    let tasks = || graph.order().iter().map(|id| &graph[*id]);
+pub fn find(inventory: &Inventory, playbooks: &[Node], graphs: &[Graph]) -> Vec<String> {
+    let tasks = || graphs.iter().flat_map(Graph::tasks);
     let root = &inventory.document;
     let groups = entries(root, "groups");
     let owners = groups.iter().chain(entries(root, "hosts")).map(|entry| &entry.node);
@@ -25,7 +25,7 @@ pub fn find(inventory: &Inventory, playbooks: &[Node], graph: &Graph) -> Vec<Str
         // A copy of a bundled playbook also sets variables for those that include it.
         let is_in_copy = entry.key_span.source.text.starts_with(COPY_OF);
         // With no tasks, the inventory is only for `validate`.
-        let is_exempt = is_in_copy || entry.key.starts_with('_') || graph.order().is_empty();
+        let is_exempt = is_in_copy || entry.key.starts_with('_') || tasks().next().is_none();
         !is_exempt && !used.contains(entry.key.as_str())
     };
     let derived = playbooks.iter().flat_map(|playbook| entries(playbook, "derived"));
@@ -70,8 +70,8 @@ fn secrets_in_arguments(inventory: &Inventory, playbooks: &[Node]) -> Option<Str
         let arrays = commands.filter(|node| matches!(node.value, Value::List(_)));
         arrays.flat_map(Node::items).chain(setting("git", "url")).any(holds_secret)
     };
-    let tasks: Vec<_> =
-        playbooks.iter().flat_map(|it| entries(it, "tasks")).filter(shows_secret).collect();
+    let tasks =
+        once_each(playbooks.iter().flat_map(|it| entries(it, "tasks")).filter(shows_secret));
     let warning =
         fold("`ps` on the hosts will show a secret that is an argument in the task", &tasks)?;
     Some(warning + "; pass it through `env`")

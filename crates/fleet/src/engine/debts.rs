@@ -102,6 +102,7 @@ impl Debts {
         if let Some(mut twin) = self.own.remove(&debt.task) {
             debt.causes.append(&mut twin.causes);
             debt.sealed &= twin.sealed;
+            debt.paid = &debt.paid & &twin.paid;
             if twin.boot == boot {
                 debt.boot = twin.boot;
             }
@@ -155,6 +156,7 @@ impl Debts {
             causes,
             boot: boot.into(),
             sealed: false,
+            paid: BTreeSet::new(),
             origin: Some(origin),
         };
         self.own.insert(task.into(), debt);
@@ -182,6 +184,17 @@ impl Debts {
     pub fn seal(&mut self, task: &str) {
         if let Some(debt) = self.own.get_mut(task) {
             debt.sealed = true;
+        }
+    }
+
+    pub fn has_item_paid(&self, task: &str, item: &str) -> bool {
+        self.own.get(task).is_some_and(|debt| debt.paid.contains(item))
+    }
+
+    /// It counts until a new change puts the whole loop in debt again.
+    pub fn pay_item(&mut self, task: &str, item: &str) {
+        if let Some(debt) = self.own.get_mut(task) {
+            debt.paid.insert(item.into());
         }
     }
 

@@ -4,7 +4,7 @@ use std::cell::RefCell;
 use std::collections::HashMap;
 use std::rc::Rc;
 
-use fabprov_host::facts::Scope;
+use fabprov_host::facts::{Facts, Scope};
 use fabprov_model::error::{Error, Result};
 use futures_util::future::{join_all, try_join_all};
 
@@ -17,7 +17,7 @@ use super::maintenance::Rollout;
 use super::meetings::Meetings;
 use super::planner;
 use super::unseen::Unseen;
-use crate::config::{Host, Project};
+use crate::config::{Graph, Host, HostsWithFacts, Project};
 use crate::events::{Ask, Events};
 use crate::profiles::Profiles;
 use crate::report::HostReport;
@@ -29,6 +29,8 @@ pub struct Fleet<'a> {
     project: &'a Project,
     shared: Rc<Shared<'a>>,
     links: Vec<Link<'a>>,
+    /// The hosts that the command is not for, if a template looks at their facts.
+    bystanders: Vec<Link<'a>>,
 }
 
 impl<'a> Fleet<'a> {
@@ -40,7 +42,6 @@ impl<'a> Fleet<'a> {
         ask: Ask,
     ) -> Result<Self> {
         let connector = Connector::new(Operator::new(events.clone(), ask))?;
-        let ways = ways_to_hosts(project, &connector).await?;
         let shared = Rc::new(Shared {
             profiles,
             daemons: project.inventory.busy.ignore.clone(),
@@ -48,35 +49,48 @@ impl<'a> Fleet<'a> {
             run: fastrand::u64(..),
             states: RefCell::default(),
         });
-        let links = project.hosts.iter().zip(ways).map(|((host, scope), (handle, address))| {
-            let tasks = project
-                .graph
-                .order()
-                .iter()
-                .map(|id| &project.graph[*id])
-                .filter(|task| task.is_for(host));
-            let mut watched = Scope::default();
-            for task in tasks.filter(|task| task.kind.is_watched) {
-                if let Ok(Some(step)) = task.fill(scope) {
-                    step.spec.resource().add_to_scope(&mut watched);
-                }
-            }
-            Link::new(shared.clone(), host, handle, address, watched)
+        let chosen = project.hosts.iter().map(|(host, _)| host);
+        let mut hosts: Vec<_> = chosen.collect();
+        if reads_facts_of_hosts(project) && !project.is_local {
+            hosts.append(&mut project.hosts_left_out());
+        }
+        let ways = ways_to_hosts(&hosts, project.is_local, &connector).await?;
+        let link = |(place, (handle, address))| {
+            Link::new(shared.clone(), hosts[place], handle, address, watched_on(project, place))
+        };
+        let mut links: Vec<_> = ways.into_iter().enumerate().map(link).collect();
+        let bystanders = links.split_off(project.hosts.len());
+        Ok(Self { project, links, bystanders, shared })
+    }
+
+    /// As they are before this pass changes anything.
+    async fn hosts_with_facts(&self) -> Option<HostsWithFacts> {
+        if !reads_facts_of_hosts(self.project) {
+            return None;
+        }
+        let read = self.links.iter().chain(&self.bystanders).map(|link| async {
+            let facts = link.handle.connect().await.map(|()| Facts::clone(&link.facts()));
+            (&link.host.name, facts)
         });
-        Ok(Self { project, links: links.collect(), shared })
+        let mut known: HashMap<_, _> = join_all(read).await.into_iter().collect();
+        let unasked = || Err(Error::new("--local reaches no other host"));
+        let hosts = self.project.inventory.hosts.iter();
+        Some(HostsWithFacts::new(
+            hosts.map(|host| (host, known.remove(&host.name).unwrap_or_else(unasked))),
+        ))
     }
 
     pub async fn plan(&self, orders: &DebtOrders) -> Vec<HostReport> {
-        let pass = Pass::new(self.project, orders);
-        let meetings = Meetings::new(&self.project.graph, self.links.len());
+        let pass = Pass::new(self.project, orders, self.hosts_with_facts().await);
+        let meetings = Meetings::new(self.project);
         let plan = |(place, link)| planner::plan(&pass, link, place, meetings.seats(place));
         join_all(self.links.iter().enumerate().map(plan)).await
     }
 
     pub async fn apply(&self, permissions: &Permissions, orders: &DebtOrders) -> Vec<HostReport> {
         let (inventory, hosts) = (&self.project.inventory, self.links.len());
-        let pass = Pass::new(self.project, orders);
-        let meetings = Meetings::new(&self.project.graph, hosts);
+        let pass = Pass::new(self.project, orders, self.hosts_with_facts().await);
+        let meetings = Meetings::new(self.project);
         let rollout = Rollout {
             gate: Gate::new(inventory.rollout, hosts, permissions.accepted_broken.clone()),
             unseen: Unseen::beside_inventory(&inventory.folder),
@@ -115,15 +129,39 @@ impl<'a> Fleet<'a> {
 
     /// Lets go of the hosts, and gives [`Self::states`].
     pub async fn close(self) -> States {
-        join_all(self.links.iter().map(|link| link.handle.close())).await;
+        join_all(self.links.iter().chain(&self.bystanders).map(|link| link.handle.close())).await;
         self.shared.states.take()
     }
 }
 
+fn reads_facts_of_hosts(project: &Project) -> bool {
+    let mut tasks = project.graphs().iter().flat_map(Graph::tasks);
+    tasks.any(|task| task.reads_facts_of_hosts && !task.is_left_out)
+}
+
+/// What the host's tasks add to the state that is compared before and after.
+fn watched_on(project: &Project, place: usize) -> Scope {
+    let mut watched = Scope::default();
+    let Some((host, scope)) = project.hosts.get(place) else { return watched };
+    let tasks = project.graph_of(host).tasks();
+    for task in tasks.filter(|task| task.kind.is_watched && task.is_for(host)) {
+        // Another user's `~` is not the login's.
+        let steps = task.known_steps(scope).unwrap_or_default().into_iter();
+        for step in steps.filter(|step| step.user.is_none()) {
+            step.spec.resource().add_to_scope(&mut watched);
+        }
+    }
+    watched
+}
+
 /// Each host's handle, and the address at which the controller reaches it.
-async fn ways_to_hosts(project: &Project, connector: &Connector) -> Result<Vec<(Handle, String)>> {
-    let hosts = || project.hosts.iter().map(|(host, _)| host);
-    if project.is_local {
+async fn ways_to_hosts(
+    all: &[&Host],
+    is_local: bool,
+    connector: &Connector,
+) -> Result<Vec<(Handle, String)>> {
+    let hosts = || all.iter().copied();
+    if is_local {
         // Tasks start where they would after a login.
         let here = || Local { folder: Some(fabprov_host::system::home()) };
         return Ok(hosts()
@@ -132,7 +170,7 @@ async fn ways_to_hosts(project: &Project, connector: &Connector) -> Result<Vec<(
     }
     let routes =
         try_join_all(hosts().map(|host| connector.resolve(&host.address, &host.ssh))).await?;
-    refuse_twins(project, &routes)?;
+    refuse_twins(all, &routes)?;
     let way = |(host, route): (&Host, Route)| {
         let address = route.host.clone();
         (connector.over_ssh(&host.name, route), address)
@@ -140,9 +178,9 @@ async fn ways_to_hosts(project: &Project, connector: &Connector) -> Result<Vec<(
     Ok(hosts().zip(routes).map(way).collect())
 }
 
-fn refuse_twins(project: &Project, routes: &[Route]) -> Result<()> {
+fn refuse_twins(hosts: &[&Host], routes: &[Route]) -> Result<()> {
     let mut seen = HashMap::new();
-    for ((host, _), route) in project.hosts.iter().zip(routes) {
+    for (host, route) in hosts.iter().zip(routes) {
         if let Some(first) =
             seen.insert((route.host.to_ascii_lowercase(), route.port, &route.proxy), &host.name)
         {

@@ -1,7 +1,7 @@
 //! The gate that disruptive steps pass: the canary, then batches, until the failure budget is spent.
 
 use std::cell::RefCell;
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 
 use tokio::sync::Notify;
 
@@ -53,7 +53,9 @@ struct Waves {
     /// The operator knows that they are broken, so their failures do not count.
     accepted: BTreeSet<String>,
     admitted: usize,
-    inside: usize,
+    inside: BTreeSet<String>,
+    /// For each host, those that wait for a task that it runs `once`. One may be listed twice.
+    awaited_by: BTreeMap<String, Vec<String>>,
     passed: usize,
     failed: BTreeSet<String>,
 }
@@ -76,19 +78,22 @@ impl Waves {
                 "the rollout stopped after a failure on {failed}; mend that, or go on with --accept-broken '{failed}'"
             )));
         }
-        if !self.in_doubt.is_empty() && !self.in_doubt.contains(host) {
+        // Otherwise each would wait for the other for ever.
+        let mut waiters = self.awaited_by.get(host).into_iter().flatten();
+        let is_awaited = waiters.any(|it| self.inside.contains(it) || self.in_doubt.contains(it));
+        if !self.in_doubt.is_empty() && !self.in_doubt.contains(host) && !is_awaited {
             return None;
         }
-        if self.inside == 0 {
+        if self.inside.is_empty() {
             self.canaries_wanted = self.canaries_wanted.saturating_sub(self.passed);
             (self.admitted, self.passed) = (0, 0);
         }
         let size = if self.canaries_wanted > 0 { self.canaries_wanted } else { self.batch };
-        if self.admitted >= size {
+        if self.admitted >= size && !is_awaited {
             return None;
         }
         self.admitted += 1;
-        self.inside += 1;
+        self.inside.insert(host.into());
         Some(Ok(()))
     }
 }
@@ -158,11 +163,23 @@ impl Gate {
         self.edit(|waves| {
             waves.in_doubt.remove(host);
             let Some(passage) = passage else { return };
-            waves.inside -= 1;
+            waves.inside.remove(host);
             match passage {
                 Passage::Passed => waves.passed += 1,
                 Passage::Failed if !waves.accepted.contains(host) => waves.fail(host),
                 _ => waves.admitted -= 1,
+            }
+        });
+    }
+
+    /// `host` begins or ends a wait for `other`.
+    pub fn note_wait(&self, host: &str, other: &str, begins: bool) {
+        self.edit(|waves| {
+            let waiters = waves.awaited_by.entry(other.into()).or_default();
+            if begins {
+                waiters.push(host.into());
+            } else if let Some(place) = waiters.iter().position(|it| it == host) {
+                waiters.swap_remove(place);
             }
         });
     }

@@ -3,7 +3,7 @@
 use std::cell::RefCell;
 use std::collections::BTreeSet;
 
-use fabprov_host::resources::{Diff, Role, Step};
+use fabprov_host::resources::{Change, Diff, Role, Step};
 use fabprov_host::system::sha256;
 use fabprov_model::error::{Error, ErrorKind, Result};
 use fabprov_protocol::request::Assess;
@@ -13,8 +13,8 @@ use tokio::sync::Mutex;
 use super::debts::{DebtOrders, Debts, Payer};
 use super::journal::HostJournal;
 use super::link::Link;
-use super::tasks::{Filled, TaskTable};
-use crate::config::{Graph, Project, TaskId};
+use super::tasks::{Filled, Part, TaskTable};
+use crate::config::{Graph, HostsWithFacts, Project, TaskId};
 use crate::report::{HostReport, Outcome, Status, UnpaidDebt};
 use crate::transport::CallOptions;
 
@@ -24,6 +24,8 @@ pub struct Pass<'a> {
     orders: &'a DebtOrders,
     /// The inventory's full path, which tells this project's debts from another's.
     inventory: String,
+    /// Only if a template looks at the facts of other hosts.
+    hosts: Option<HostsWithFacts>,
 }
 
 #[derive(Clone, Copy, PartialEq)]
@@ -49,21 +51,29 @@ pub struct HostRun<'a> {
 }
 
 impl<'a> Pass<'a> {
-    pub fn new(project: &'a Project, orders: &'a DebtOrders) -> Self {
+    pub fn new(
+        project: &'a Project,
+        orders: &'a DebtOrders,
+        hosts: Option<HostsWithFacts>,
+    ) -> Self {
         let path = &project.inventory.path;
         let inventory = path.canonicalize().as_ref().unwrap_or(path).display().to_string();
-        Self { project, orders, inventory }
+        Self { project, orders, inventory, hosts }
+    }
+
+    fn graph(&self, place: usize) -> &'a Graph {
+        self.project.graph_of(&self.project.hosts[place].0)
     }
 
     fn tasks_of(&self, place: usize) -> impl Iterator<Item = TaskId> + Clone {
-        let (graph, (host, _)) = (&self.project.graph, &self.project.hosts[place]);
+        let (graph, (host, _)) = (self.graph(place), &self.project.hosts[place]);
         graph.order().iter().copied().filter(move |id| graph[*id].is_for(host))
     }
 
     /// A task that needs the host to be filled in is known only by its kind. So is one that uses a
     /// secret, as a hash could give that away.
     fn origin(&self, place: usize, id: TaskId) -> Origin {
-        let (project, task) = (self.project, &self.project.graph[id]);
+        let (project, task) = (self.project, &self.graph(place)[id]);
         let step = task.fill(&project.hosts[place].1).ok().flatten();
         let spec = step.filter(|_| !project.uses_a_secret(task)).map(|step| step.spec);
         let hash = sha256(serde_json::json!([task.kind.name, spec]).to_string());
@@ -71,7 +81,7 @@ impl<'a> Pass<'a> {
     }
 
     fn payer(&self, place: usize, name: &str) -> Option<Payer> {
-        let graph = &self.project.graph;
+        let graph = self.graph(place);
         let id = self.tasks_of(place).find(|id| graph[*id].name == name)?;
         let causes = graph.causes(id).into_iter().map(|id| graph[id].name.clone());
         Some(Payer { origin: self.origin(place, id), causes: causes.collect() })
@@ -84,8 +94,8 @@ impl<'a> Pass<'a> {
             let debts = Debts::open(found.clone(), as_root, boot, self.orders, payer);
             Ok(HostJournal::new(link.handle.clone(), found, debts))
         };
-        let tasks = self.tasks_of(place).map(|id| &self.project.graph[id]);
-        let mut root_tasks = tasks.filter(|task| task.as_root);
+        let tasks = self.tasks_of(place).map(|id| &self.graph(place)[id]);
+        let mut root_tasks = tasks.filter(|task| task.as_root && !task.is_left_out);
         if root_tasks.clone().next().is_some() {
             match open(true).await {
                 // A login without sudo will do, if it turns out that every root task is skipped.
@@ -111,7 +121,8 @@ impl<'a> HostRun<'a> {
         access: Access,
     ) -> Result<Self> {
         let journal = pass.open_journal(link, place, access != Access::Read).await?;
-        let (graph, scope) = (&pass.project.graph, pass.project.hosts[place].1.clone());
+        let (graph, mut scope) = (pass.graph(place), pass.project.hosts[place].1.clone());
+        pass.hosts.iter().for_each(|hosts| scope.set_hosts(hosts));
         let mut tasks = TaskTable::new(graph, link.host, scope);
         tasks.set_facts(&link.facts());
         let (tasks, refreshing) = (tasks.into(), Mutex::default());
@@ -140,6 +151,17 @@ impl<'a> HostRun<'a> {
         }
     }
 
+    /// A part has done what it owed.
+    pub async fn pay(&self, part: Part) -> Result<()> {
+        let task = &self.graph[part.id].name;
+        let key = self.tasks.borrow().item(part).map(|item| item.key.clone());
+        let pay = |debts: &mut Debts| match key {
+            Some(key) => debts.pay_item(task, &key),
+            None => debts.pay(task),
+        };
+        self.journal.record(pay).await
+    }
+
     /// Notes that `id` changes, or would. Gives the tasks that were not yet owed for that.
     pub fn owe_for(&self, id: TaskId) -> Vec<&'a str> {
         let (cause, boot) = (&self.graph[id].name, &self.link.facts().boot_id);
@@ -166,10 +188,14 @@ impl<'a> HostRun<'a> {
         Ok(())
     }
 
-    pub fn step(&self, id: TaskId) -> Result<Filled> {
-        let mut filled = self.tasks.borrow_mut().fill(id, &self.link.facts())?;
+    pub fn step(&self, part: Part) -> Result<Filled> {
+        let mut filled = self.tasks.borrow_mut().fill(part, &self.link.facts())?;
         if let Ok(Step { situation, .. }) = &mut filled {
-            situation.causes = self.causes(id);
+            let (tasks, debts) = (self.tasks.borrow(), self.journal.debts());
+            let task = &self.graph[part.id].name;
+            if !tasks.item(part).is_some_and(|item| debts.has_item_paid(task, &item.key)) {
+                situation.causes = self.causes(part.id);
+            }
             if let Access::Change { accepts_losses } = self.access {
                 (situation.applying, situation.accepts_losses) = (true, accepts_losses);
             }
@@ -177,12 +203,22 @@ impl<'a> HostRun<'a> {
         Ok(filled)
     }
 
+    pub async fn refresh_facts_for(&self, id: TaskId) -> Result<()> {
+        if self.graph[id].uses("facts") { self.refresh_facts().await } else { Ok(()) }
+    }
+
     /// Like [`Self::step`], with the facts as they are now.
-    pub async fn fresh_step(&self, id: TaskId) -> Result<Filled> {
-        if self.graph[id].uses("facts") {
-            self.refresh_facts().await?;
-        }
-        self.step(id)
+    pub async fn fresh_step(&self, part: Part) -> Result<Filled> {
+        self.refresh_facts_for(part.id).await?;
+        self.step(part)
+    }
+
+    /// `may_fail` covers what the task did, and not a mistake in the playbook or a lost host.
+    pub fn outcome_of_error(&self, id: TaskId, error: Error) -> Outcome {
+        let is_own = error.is(ErrorKind::Other) && error.details().location.is_none();
+        let is_tolerated = self.graph[id].may_fail && is_own && self.link.handle.is_reachable();
+        let failed = Outcome::failed(error);
+        if is_tolerated { Outcome { status: Status::Tolerated, ..failed } } else { failed }
     }
 
     pub fn call_options(&self, id: TaskId) -> CallOptions {
@@ -197,29 +233,32 @@ impl<'a> HostRun<'a> {
         self.call(id, Assess(step.clone())).await
     }
 
+    /// As they may be shown and stored.
+    pub fn shown_changes(&self, id: TaskId, mut changes: Vec<Change>) -> Vec<Change> {
+        let project = self.pass.project;
+        if project.has_secrets() {
+            let uses_a_secret = project.uses_a_secret(&self.graph[id]);
+            changes.iter_mut().for_each(|change| change.hide_old_lines(uses_a_secret));
+        }
+        changes
+    }
+
     /// Keeps the diff's outputs. `if_changes` is the status of one that has changes.
-    pub fn outcome_of(&self, id: TaskId, diff: Diff, if_changes: Status) -> Outcome {
-        let (project, task) = (self.pass.project, &self.graph[id]);
+    pub fn outcome_of(&self, part: Part, diff: Diff, if_changes: Status) -> Outcome {
         let status = match &diff.skipped {
             Some(_) => Status::Skipped,
             None if diff.is_clean() => Status::Ok,
             None => if_changes,
         };
-        let disruptive = self.why_disruptive(id, &diff);
-        let mut changes = diff.changes;
-        if project.has_secrets() {
-            changes
-                .iter_mut()
-                .for_each(|change| change.hide_old_lines(project.uses_a_secret(task)));
-        }
-        self.tasks.borrow_mut().set_outputs(id, diff.outputs);
+        let disruptive = self.why_disruptive(part.id, &diff);
+        self.tasks.borrow_mut().set_outputs(part, diff.outputs);
         Outcome {
             status,
-            changes,
+            changes: self.shown_changes(part.id, diff.changes),
             notes: diff.notes,
             disruptive,
             reason: diff.skipped,
-            error: None,
+            ..Outcome::default()
         }
     }
 
@@ -238,6 +277,7 @@ impl<'a> HostRun<'a> {
                 causes: debt.causes.clone(),
                 inventory: inventory.filter(|path| *path != self.pass.inventory),
                 skipped: false,
+                left_out: false,
             }
         });
         let skipped = self.own_tasks().filter(|id| self.status(*id) == Some(Status::Skipped));
@@ -246,6 +286,7 @@ impl<'a> HostRun<'a> {
             causes: self.causes(id),
             inventory: None,
             skipped: true,
+            left_out: self.graph[id].is_left_out,
         });
         strays.chain(skipped.filter(|debt| !debt.causes.is_empty())).collect()
     }

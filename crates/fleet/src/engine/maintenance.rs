@@ -68,6 +68,18 @@ impl Maintenance<'_> {
         matches!(self.window.get(), Window::Open(_))
     }
 
+    pub fn is_in_doubt(&self) -> bool {
+        self.in_doubt
+    }
+
+    /// While this host is behind the gate and waits for `other`, that one is let in too.
+    pub async fn awaiting<T>(&self, other: &str, news: impl Future<Output = T>) -> T {
+        self.rollout.gate.note_wait(self.host, other, true);
+        let news = news.await;
+        self.rollout.gate.note_wait(self.host, other, false);
+        news
+    }
+
     /// Waits at the gate, once for all of the host's tasks. An error says why it is not let in.
     pub async fn enter(&self) -> Result<(), String> {
         let _one_at_a_time = self.entering.lock().await;

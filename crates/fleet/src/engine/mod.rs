@@ -4,6 +4,7 @@
 //! cross-host tasks.
 
 mod applier;
+mod approval;
 mod cross_host;
 mod debts;
 mod fleet;
@@ -12,14 +13,17 @@ mod host_run;
 mod journal;
 mod link;
 mod local;
+mod look_ahead;
 mod maintenance;
 mod meetings;
+mod once;
 mod planner;
 mod scheduler;
 mod tasks;
 mod unseen;
 
 pub use applier::Permissions;
+pub use approval::Approval;
 pub use debts::DebtOrders;
 pub use fleet::Fleet;
 pub use local::local;

@@ -6,21 +6,18 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use fabprov_host::resources::{Diff, Role};
-use fabprov_model::error::{ErrorKind, Result};
-use fabprov_protocol::request::AssessAfter;
+use fabprov_model::error::Result;
 use futures_util::future::LocalBoxFuture;
 use futures_util::stream::FuturesUnordered;
 use futures_util::{FutureExt, StreamExt};
 
 use super::host_run::HostRun;
+use super::look_ahead::{self, Findings};
 use super::meetings::Seats;
+use super::once;
 use crate::config::TaskId;
 use crate::interrupt;
 use crate::report::{Outcome, Status};
-
-/// Asking in the task's own turn mends these.
-const ASKED_AGAIN: [ErrorKind; 3] =
-    [ErrorKind::Lost, ErrorKind::NeedsPassword, ErrorKind::NeedsUpload];
 
 /// What is done with a task whose turn has come: the planner's way, or the applier's.
 pub trait Mode {
@@ -50,11 +47,14 @@ enum Stage {
     /// The answer to asking ahead, which found work to do.
     Seen(Result<Diff>),
     Running,
+    /// Another host runs it `once`.
+    Following,
     Done,
 }
 
 enum Progress {
-    Answered(Option<Result<Diff>>),
+    /// With the number of parts that were asked about.
+    Answered(Findings, usize),
     Finished(Outcome),
 }
 
@@ -98,7 +98,7 @@ impl<M: Mode> Scheduler<'_, '_, M> {
             while let Some((id, progress)) = next {
                 match progress {
                     Progress::Finished(outcome) => self.finish(id, outcome),
-                    Progress::Answered(answer) => self.take_answer(id, answer),
+                    Progress::Answered(findings, asked) => self.take_answer(id, findings, asked),
                 }
                 next = self.in_flight.next().now_or_never().flatten();
             }
@@ -122,6 +122,9 @@ impl<M: Mode> Scheduler<'_, '_, M> {
                 self.ask_ahead(id);
             } else if let Some(outcome) = self.obstacle(id) {
                 self.finish(id, outcome);
+            } else if graph[id].runs_elsewhere(self.host.link.host).is_some() {
+                self.start(id);
+                self.stages.insert(id, Stage::Following);
             } else if !self.ask_ahead(id) {
                 match graph[id].kind.role {
                     Role::Reboot => reboots.push(id),
@@ -138,10 +141,18 @@ impl<M: Mode> Scheduler<'_, '_, M> {
             cross_host.into_iter().for_each(|id| self.start(id));
         }
         // A reboot runs alone and last, so that one serves every change that wants it.
-        if let Some(&id) = reboots.first().filter(|_| self.in_flight.is_empty()) {
+        if let Some(&id) = reboots.iter().find(|id| self.may_reboot(**id)) {
             self.rebooting = true;
             self.start_with(id, reboots);
         }
+    }
+
+    /// A reboot that other hosts are waiting for can't wait for them in turn.
+    fn may_reboot(&self, id: TaskId) -> bool {
+        let following = self.stages.values().filter(|it| matches!(it, Stage::Following)).count();
+        let is_awaited =
+            || self.host.graph.descendants(id).iter().any(|id| self.seats.runs_once(*id));
+        self.in_flight.len() == following && (following == 0 || is_awaited())
     }
 
     /// Why a task whose turn has come can't run.
@@ -151,7 +162,7 @@ impl<M: Mode> Scheduler<'_, '_, M> {
             Some(blocked) if blocked.status == Status::Blocked => Some(blocked),
             _ if interrupt::is_requested() => Some(Outcome::interrupted()),
             // At once: were it to wait for its turn, its host's peers might be waiting for that host.
-            held => held.or_else(|| tasks.out_of_groups(id)),
+            held => held.or_else(|| tasks.not_for_host(id)),
         }
     }
 
@@ -161,6 +172,7 @@ impl<M: Mode> Scheduler<'_, '_, M> {
         let task = &graph[id];
         if !matches!(self.stages[&id], Stage::Waiting { may_ask_ahead: true })
             || task.kind.role == Role::CrossHost
+            || !task.is_for(host.link.host)
         {
             return false;
         }
@@ -179,33 +191,26 @@ impl<M: Mode> Scheduler<'_, '_, M> {
         if needs_more || interrupt::is_requested() {
             return false;
         }
-        // A skip holds only if nothing upstream changes the facts, so it waits for its turn.
-        let Ok(Ok(step)) = host.step(id) else { return false };
-        let Some(call) =
-            host.link.handle.try_send(AssessAfter { step, after }, &host.call_options(id))
-        else {
-            return false;
-        };
-        let answer = move |reply: Result<Option<Diff>>| match reply {
-            Ok(diff) => diff.map(Ok),
-            Err(error) if !ASKED_AGAIN.iter().any(|kind| error.is(*kind)) => Some(Err(error)),
-            _ => None,
-        };
-        self.in_flight
-            .push(call.map(move |reply| (id, Progress::Answered(answer(reply)))).boxed_local());
+        let Ok(Ok(parts)) = host.tasks.borrow_mut().list_parts(id) else { return false };
+        let Some(findings) = look_ahead::ask(host, &parts, after) else { return false };
+        let progress =
+            findings.map(move |findings| (id, Progress::Answered(findings, parts.len())));
+        self.in_flight.push(progress.boxed_local());
         self.stages.insert(id, Stage::Asked);
         true
     }
 
-    fn take_answer(&mut self, id: TaskId, answer: Option<Result<Diff>>) {
-        let has_debt = self.host.journal.debts().is_owed(&self.host.graph[id].name);
-        match answer {
-            Some(Ok(diff)) if diff.is_clean() && !has_debt => {
-                self.finish(id, self.host.outcome_of(id, diff, Status::Ok))
-            }
-            Some(seen) => drop(self.stages.insert(id, Stage::Seen(seen))),
-            None => drop(self.stages.insert(id, Stage::Waiting { may_ask_ahead: false })),
+    fn take_answer(&mut self, id: TaskId, Findings { mut settled, next }: Findings, asked: usize) {
+        let task = &self.host.graph[id];
+        if settled.len() == asked && !self.host.journal.debts().is_owed(&task.name) {
+            let outcome = match task.is_loop() {
+                true => self.host.tasks.borrow_mut().finish_items(id, settled),
+                false => settled.remove(0),
+            };
+            return self.finish(id, outcome);
         }
+        let seen = next.filter(|_| !task.is_loop());
+        self.stages.insert(id, seen.map_or(Stage::Waiting { may_ask_ahead: false }, Stage::Seen));
     }
 
     fn start(&mut self, id: TaskId) {
@@ -217,10 +222,15 @@ impl<M: Mode> Scheduler<'_, '_, M> {
             Some(Stage::Seen(seen)) => Some(seen),
             _ => None,
         };
-        let mode = self.mode;
+        let (mode, host) = (self.mode, self.host);
         let work = async move {
             let outcome = mode.perform(id, seen, &reboots).await;
-            (id, Progress::Finished(outcome.unwrap_or_else(Outcome::failed)))
+            (
+                id,
+                Progress::Finished(
+                    outcome.unwrap_or_else(|error| host.outcome_of_error(id, error)),
+                ),
+            )
         };
         self.in_flight.push(work.boxed_local());
     }
@@ -235,6 +245,7 @@ impl<M: Mode> Scheduler<'_, '_, M> {
         self.seats.leave(id);
         self.mode.task_ended(id, &outcome);
         self.host.tasks.borrow_mut().finish(id, outcome);
+        once::tell_others(self.host, self.seats, id);
         self.stages.insert(id, Stage::Done);
     }
 }

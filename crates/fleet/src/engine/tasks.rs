@@ -1,37 +1,85 @@
 //! One host's tasks during a pass: their steps, and what has become of each. There is no I/O here.
 
 use std::collections::BTreeMap;
+use std::ops::RangeInclusive;
 
 use fabprov_host::facts::Facts;
 use fabprov_host::resources::{Lock, Outputs, Spec, Step};
 use fabprov_model::error::{Error, ErrorKind, Result};
 use minijinja::Value;
 
-use crate::config::{Graph, Host, Scope, TaskId};
+use crate::config::{Graph, Host, Item, Scope, TaskId};
 use crate::report::{Outcome, Status, TaskReport};
-
-const NOT_IN_GROUPS: &str = "the host is not in its groups";
 
 /// A task's step, or the outcome of a host that skips it.
 pub type Filled = Result<Step, Outcome>;
+
+/// What templates see as `tasks.NAME`.
+pub type Shown = BTreeMap<String, Value>;
+
+/// What one step is made of: a task, or an item of a loop.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Part {
+    pub id: TaskId,
+    /// Its place in the loop.
+    pub item: Option<usize>,
+}
+
+impl From<TaskId> for Part {
+    fn from(id: TaskId) -> Self {
+        Self { id, item: None }
+    }
+}
+
+fn parts_of(id: TaskId) -> RangeInclusive<Part> {
+    Part::from(id)..=Part { id, item: Some(usize::MAX) }
+}
+
+fn unfilled() -> Error {
+    Error::new("a template could not be filled in")
+}
+
+fn unmet(condition: &str) -> Outcome {
+    Outcome::because(Status::Skipped, format!("`{condition}` is false"))
+}
 
 pub struct TaskTable<'a> {
     graph: &'a Graph,
     host: &'a Host,
     scope: Scope,
+    /// The task whose view of the others `scope` holds. A loop's items need it made only once.
+    viewer: Option<TaskId>,
+    items: BTreeMap<TaskId, Vec<Item>>,
     outcomes: BTreeMap<TaskId, Outcome>,
-    outputs: BTreeMap<TaskId, Outputs>,
+    item_outcomes: BTreeMap<TaskId, Vec<Outcome>>,
+    outputs: BTreeMap<Part, Outputs>,
+    /// Of the tasks that another host ran `once`.
+    heard: BTreeMap<TaskId, Shown>,
     /// The settings that tasks downstream may ask to see.
-    shown_downstream: BTreeMap<TaskId, Spec>,
-    locks: BTreeMap<TaskId, Vec<Lock>>,
+    shown_downstream: BTreeMap<Part, Spec>,
+    locks: BTreeMap<Part, Vec<Lock>>,
     /// They may still be running.
     stalled: Vec<TaskId>,
 }
 
 impl<'a> TaskTable<'a> {
     pub fn new(graph: &'a Graph, host: &'a Host, scope: Scope) -> Self {
-        let (outcomes, outputs, shown_downstream, locks, stalled) = Default::default();
-        Self { graph, host, scope, outcomes, outputs, shown_downstream, locks, stalled }
+        let (viewer, items, outcomes, item_outcomes, outputs) = Default::default();
+        let (heard, shown_downstream, locks, stalled) = Default::default();
+        Self {
+            graph,
+            host,
+            scope,
+            viewer,
+            items,
+            outcomes,
+            item_outcomes,
+            outputs,
+            heard,
+            shown_downstream,
+            locks,
+            stalled,
+        }
     }
 
     pub fn set_facts(&mut self, facts: &Facts) {
@@ -42,57 +90,142 @@ impl<'a> TaskTable<'a> {
         self.outcomes.get(&id).map(|outcome| outcome.status)
     }
 
-    pub fn set_outputs(&mut self, id: TaskId, outputs: Outputs) {
-        self.outputs.insert(id, outputs);
+    pub fn set_outputs(&mut self, part: Part, outputs: Outputs) {
+        self.outputs.insert(part, outputs);
+    }
+
+    pub fn hear(&mut self, id: TaskId, shown: Shown) {
+        self.heard.insert(id, shown);
     }
 
     pub fn finish(&mut self, id: TaskId, outcome: Outcome) {
+        self.viewer = None;
         self.outcomes.insert(id, outcome);
     }
 
-    /// `facts` give the home in which the task's locks lie.
-    pub fn fill(&mut self, id: TaskId, facts: &Facts) -> Result<Filled> {
-        let (graph, task) = (self.graph, &self.graph[id]);
-        if let Some(skipped) = self.out_of_groups(id) {
+    /// Gives the outcome of the loop as a whole, which is that of its worst item.
+    pub fn finish_items(&mut self, id: TaskId, outcomes: Vec<Outcome>) -> Outcome {
+        let rank = |outcome: &&Outcome| (outcome.status != Status::Skipped, outcome.status);
+        let mut whole = outcomes.iter().max_by_key(rank).cloned().unwrap_or_default();
+        if whole.status == Status::Changed {
+            whole.changes = outcomes.iter().flat_map(|it| it.changes.clone()).collect();
+        }
+        self.item_outcomes.insert(id, outcomes);
+        whole
+    }
+
+    pub fn item(&self, part: Part) -> Option<&Item> {
+        self.items.get(&part.id)?.get(part.item?)
+    }
+
+    fn show_tasks_to(&mut self, id: TaskId) {
+        if self.graph[id].uses("tasks") && self.viewer.replace(id) != Some(id) {
+            let (graph, visible) = (self.graph, self.graph.visible_to(id).into_iter());
+            let visible = visible.map(|id| (graph[id].name.as_str(), self.shown(id)));
+            self.scope.set_tasks(Vec::from_iter(visible));
+        }
+    }
+
+    /// The parts of a task, or the outcome of a host that skips all of it.
+    pub fn list_parts(&mut self, id: TaskId) -> Result<Result<Vec<Part>, Outcome>> {
+        let task = &self.graph[id];
+        if let Some(skipped) = self.not_for_host(id) {
             return Ok(Err(skipped));
         }
-        if task.uses("tasks") {
-            let visible = graph.visible_to(id).into_iter();
-            let visible: BTreeMap<_, _> =
-                visible.map(|id| (&graph[id].name, self.outputs_of(id))).collect();
-            self.scope.set_tasks(&visible);
+        if !task.is_loop() {
+            return Ok(Ok(vec![id.into()]));
         }
-        if let Some(condition) = task.unmet_condition(&self.scope)? {
-            return Ok(Err(Outcome::because(Status::Skipped, format!("`{condition}` is false"))));
+        self.show_tasks_to(id);
+        if let Some(condition) = task.unmet_before_loop(&self.scope)? {
+            return Ok(Err(unmet(condition)));
         }
-        let mut step = task
-            .fill(&self.scope)?
-            .ok_or_else(|| Error::new("a template could not be filled in"))?;
+        let items = task.items(&self.scope)?.ok_or_else(unfilled)?;
+        let parts = (0..items.len()).map(|place| Part { id, item: Some(place) }).collect();
+        self.items.insert(id, items);
+        Ok(Ok(parts))
+    }
+
+    /// `facts` give the home in which the task's locks lie.
+    pub fn fill(&mut self, part: Part, facts: &Facts) -> Result<Filled> {
+        let (graph, task) = (self.graph, &self.graph[part.id]);
+        if let Some(skipped) = self.not_for_host(part.id) {
+            return Ok(Err(skipped));
+        }
+        self.show_tasks_to(part.id);
+        let of_item = self.item(part).map(|item| self.scope.with_item(Some(item)));
+        let scope = of_item.as_ref().unwrap_or(&self.scope);
+        if let Some(condition) = task.unmet_condition(scope)? {
+            return Ok(Err(unmet(condition)));
+        }
+        let mut step = task.fill(scope)?.ok_or_else(unfilled)?;
         step.situation.host = self.host.name.clone();
+        // Blocks and files are named after their task, so each item needs a name of its own.
+        if let Some(item) = self.item(part) {
+            step.situation.task = format!("{}:{}", task.name, item.key);
+        }
         if task.kind.sees_modules {
-            for spec in graph.ancestors(id).iter().filter_map(|id| self.shown_downstream.get(id)) {
-                step.situation.add_upstream(spec);
+            for id in graph.ancestors(part.id) {
+                let specs = self.shown_downstream.range(parts_of(id));
+                specs.for_each(|(_, spec)| step.situation.add_upstream(spec));
             }
         }
         if step.spec.matters_downstream() {
-            self.shown_downstream.insert(id, step.spec.clone());
+            self.shown_downstream.insert(part, step.spec.clone());
         }
-        let home = if task.as_root { "/root".into() } else { facts.home.clone() };
-        self.locks.insert(id, step.spec.resource().needed_locks(&home));
+        let home = match &step.user {
+            Some(user) if *user != facts.user => format!("/home/{user}").into(),
+            None if task.as_root => "/root".into(),
+            _ => facts.home.clone(),
+        };
+        self.locks.insert(part, step.spec.resource().needed_locks(&home));
         Ok(Ok(step))
     }
 
-    fn outputs_of(&self, id: TaskId) -> BTreeMap<String, Value> {
-        let outputs = self.outputs.get(&id).cloned().unwrap_or_default();
-        let is = |status| Value::from(self.status(id) == Some(status));
+    fn shown_of(&self, part: Part, status: Option<Status>) -> Shown {
+        let outputs = self.outputs.get(&part).cloned().unwrap_or_default();
+        let common = [
+            ("changed", Status::Changed),
+            ("skipped", Status::Skipped),
+            ("failed", Status::Tolerated),
+        ];
         let common =
-            [("changed".into(), is(Status::Changed)), ("skipped".into(), is(Status::Skipped))];
+            common.map(|(name, wanted)| (name.into(), Value::from(status == Some(wanted))));
         outputs.into_iter().map(|(name, value)| (name, value.into())).chain(common).collect()
     }
 
-    pub fn out_of_groups(&self, id: TaskId) -> Option<Outcome> {
-        (!self.graph[id].is_for(self.host))
-            .then(|| Outcome::because(Status::Skipped, NOT_IN_GROUPS))
+    pub fn shown(&self, id: TaskId) -> Shown {
+        if let Some(heard) = self.heard.get(&id) {
+            return heard.clone();
+        }
+        let mut shown = self.shown_of(id.into(), self.status(id));
+        if self.graph[id].is_loop() {
+            let outcomes = self.item_outcomes.get(&id).map_or(&[][..], Vec::as_slice);
+            let result = |(place, outcome): (usize, &Outcome)| {
+                let part = Part { id, item: Some(place) };
+                let mut shown = self.shown_of(part, Some(outcome.status));
+                shown.extend(self.item(part).map(|item| ("item".into(), item.value.clone())));
+                Scope::outputs_of(&self.graph[id].name, shown)
+            };
+            shown.insert(
+                "results".into(),
+                Vec::from_iter(outcomes.iter().enumerate().map(result)).into(),
+            );
+            let has_failed = outcomes.iter().any(|it| it.status == Status::Tolerated);
+            shown.insert("failed".into(), has_failed.into());
+        }
+        shown
+    }
+
+    pub fn not_for_host(&self, id: TaskId) -> Option<Outcome> {
+        let task = &self.graph[id];
+        let reason = if task.is_left_out {
+            "the tags leave it out"
+        } else if !task.is_for(self.host) && task.runs_elsewhere(self.host).is_none() {
+            "the host is not in its groups"
+        } else {
+            return None;
+        };
+        Some(Outcome::because(Status::Skipped, reason))
     }
 
     /// The outcome of a task whose dependencies failed or were held. A failure comes first.
@@ -123,13 +256,18 @@ impl<'a> TaskTable<'a> {
         latest_first.filter(|id| upstream.contains(id) && is_pending(id)).collect()
     }
 
-    /// Known once the task has been filled in.
-    pub fn locks_of(&self, id: TaskId) -> &[Lock] {
-        self.locks.get(&id).map_or(&[], Vec::as_slice)
+    /// Known once it has been filled in.
+    pub fn locks_of(&self, part: Part) -> &[Lock] {
+        self.locks.get(&part).map_or(&[], Vec::as_slice)
     }
 
-    pub fn share_a_lock(&self, one: TaskId, other: TaskId) -> bool {
-        self.locks_of(one).iter().any(|lock| self.locks_of(other).contains(lock))
+    /// Those of all its items.
+    pub fn all_locks_of(&self, id: TaskId) -> impl Iterator<Item = &Lock> {
+        self.locks.range(parts_of(id)).flat_map(|(_, locks)| locks)
+    }
+
+    pub fn share_a_lock(&self, one: Part, other: TaskId) -> bool {
+        self.all_locks_of(other).any(|lock| self.locks_of(one).contains(lock))
     }
 
     pub fn mark_stalled(&mut self, id: TaskId) {
@@ -141,8 +279,9 @@ impl<'a> TaskTable<'a> {
     }
 
     /// A task that stalled keeps its locks for the rest of the run.
-    pub fn refuse_stalled_locks(&self, id: TaskId) -> Result<()> {
-        let Some(stalled) = self.stalled.iter().find(|other| self.share_a_lock(id, **other)) else {
+    pub fn refuse_stalled_locks(&self, part: Part) -> Result<()> {
+        let Some(stalled) = self.stalled.iter().find(|other| self.share_a_lock(part, **other))
+        else {
             return Ok(());
         };
         let other = &self.graph[*stalled].name;
@@ -155,16 +294,31 @@ impl<'a> TaskTable<'a> {
 
     /// That of the last task in the playbooks that names one, whichever ended last.
     pub fn interpreter(&self) -> Option<String> {
-        let of_task = |id: &TaskId| self.outputs.get(id)?.get(self.graph[*id].kind.interpreter?);
+        let of_task = |id: &TaskId| {
+            self.outputs.range(parts_of(*id)).next_back()?.1.get(self.graph[*id].kind.interpreter?)
+        };
         self.graph.order().iter().rev().find_map(of_task).cloned()
     }
 
     pub fn take_reports(&mut self) -> Vec<TaskReport> {
-        let report = |id: &TaskId| {
-            let (task, outcome) = (&self.graph[*id], self.outcomes.remove(id)?);
-            Some(TaskReport { name: task.name.clone(), kind: task.kind.name.into(), outcome })
-        };
-        self.graph.order().iter().filter_map(report).collect()
+        let mut reports = Vec::new();
+        for id in self.graph.order() {
+            let task = &self.graph[*id];
+            let report = |item, outcome| TaskReport {
+                name: task.name.clone(),
+                kind: task.kind.name.into(),
+                item,
+                outcome,
+            };
+            match self.item_outcomes.remove(id).filter(|outcomes| !outcomes.is_empty()) {
+                Some(outcomes) => {
+                    let labels = self.items[id].iter().map(|item| Some(item.label.clone()));
+                    reports.extend(labels.zip(outcomes).map(|(item, it)| report(item, it)));
+                }
+                None => reports.extend(self.outcomes.remove(id).map(|it| report(None, it))),
+            }
+        }
+        reports
     }
 }
 
@@ -185,8 +339,8 @@ mod tests {
     fn table<const N: usize>(project: &Project) -> (TaskTable<'_>, [TaskId; N]) {
         let (host, scope) = &project.hosts[0];
         (
-            TaskTable::new(&project.graph, host, scope.clone()),
-            project.graph.order().try_into().unwrap(),
+            TaskTable::new(project.graph_of(host), host, scope.clone()),
+            project.graph_of(host).order().try_into().unwrap(),
         )
     }
 
@@ -227,11 +381,11 @@ mod tests {
         let project = project(CHAIN);
         let (mut table, tasks @ [a, b, c]) = table(&project);
         for id in tasks {
-            table.fill(id, &Facts::default()).unwrap().unwrap();
+            table.fill(id.into(), &Facts::default()).unwrap().unwrap();
         }
         table.mark_stalled(a);
-        assert!(table.refuse_stalled_locks(b).is_ok());
-        assert!(table.refuse_stalled_locks(c).unwrap_err().is(ErrorKind::Stalled));
+        assert!(table.refuse_stalled_locks(b.into()).is_ok());
+        assert!(table.refuse_stalled_locks(c.into()).unwrap_err().is(ErrorKind::Stalled));
     }
 
     #[test]
@@ -239,7 +393,7 @@ mod tests {
         let project = project("[tasks.a]\npip.packages = ['x']\n[tasks.b]\npip.packages = ['y']");
         let (mut table, [a, b]) = table(&project);
         for (id, path) in [(b, "/b/python"), (a, "/a/python")] {
-            table.set_outputs(id, [("python".into(), path.into())].into());
+            table.set_outputs(id.into(), [("python".into(), path.into())].into());
         }
         assert_eq!(table.interpreter().as_deref(), Some("/b/python"));
     }
@@ -255,12 +409,12 @@ mod tests {
         let facts = Facts::default();
         table.set_facts(&facts);
         for id in [a, b] {
-            table.fill(id, &facts).unwrap().unwrap();
+            table.fill(id.into(), &facts).unwrap().unwrap();
         }
         table.finish(a, outcome(Status::Ok));
-        assert_eq!(table.fill(c, &facts).unwrap().unwrap_err().status, Status::Skipped);
+        assert_eq!(table.fill(c.into(), &facts).unwrap().unwrap_err().status, Status::Skipped);
         table.finish(a, outcome(Status::Changed));
-        let modules = table.fill(c, &facts).unwrap().unwrap().situation.modules;
+        let modules = table.fill(c.into(), &facts).unwrap().unwrap().situation.modules;
         assert_eq!(Vec::from_iter(modules.iter().map(|it| &it.module)), ["near"]);
     }
 }

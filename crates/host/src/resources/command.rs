@@ -156,10 +156,13 @@ impl Resource for Command {
             State::Guarded(None) => return Ok(Diff::default()),
         };
         let mut diff = Diff::default();
-        let summary = format!("run {} ({reason})", name_of(&self.program(), situation));
-        match &self.script {
-            Some(script) => diff.change_text(summary, b"", append("", script).as_bytes()),
-            None => diff.change(summary),
+        let program = self.program();
+        let summary = format!("run {} ({reason})", name_of(&program, situation));
+        let text = program.text();
+        if self.script.is_some() || text.contains('\n') {
+            diff.change_text(summary, b"", append("", &text).as_bytes());
+        } else {
+            diff.change(summary);
         }
         diff.if_stuck =
             Some("make `creates` or `unless` describe what the command leaves behind".into());

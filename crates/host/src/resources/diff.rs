@@ -60,7 +60,7 @@ pub struct Diff {
     #[serde(skip)]
     pub(super) if_stuck: Option<String>,
     #[serde(skip)]
-    actions: Vec<Action>,
+    pub(super) actions: Vec<Action>,
     /// The files whose old text is shown, each with its place in `changes`.
     #[serde(skip)]
     quoted_files: Vec<(usize, PathBuf)>,

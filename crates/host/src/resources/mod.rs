@@ -11,6 +11,7 @@ mod modprobe_keys;
 mod peers;
 mod program;
 mod resource;
+mod rights;
 mod situation;
 mod step;
 mod upload;

@@ -24,11 +24,15 @@ pub enum Program {
 }
 
 impl Program {
-    pub fn headline(&self) -> String {
-        let text = match self {
+    pub fn text(&self) -> String {
+        match self {
             Self::Shell(text) | Self::Script(text) => text.trim().to_owned(),
             Self::Arguments(arguments) => arguments.join(" "),
-        };
+        }
+    }
+
+    pub fn headline(&self) -> String {
+        let text = self.text();
         text.split_once('\n').map_or(text.clone(), |(first, _)| format!("{first} ..."))
     }
 

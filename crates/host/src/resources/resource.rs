@@ -232,7 +232,11 @@ impl<R: Resource> Dispatch for R {
     }
 
     fn assess(&self, context: &Context) -> Result<Diff> {
-        Ok(look(self, context)?.1)
+        let (_, diff) = look(self, context)?;
+        if !context.situation.applying && !diff.is_clean() {
+            super::rights::check(&diff.actions, &self.locks(&crate::system::home()))?;
+        }
+        Ok(diff)
     }
 
     fn converge(&self, mut context: Context, may_disrupt: bool) -> Result<Converged> {

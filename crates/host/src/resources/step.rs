@@ -14,6 +14,8 @@ pub struct Step {
     pub spec: Spec,
     pub env: BTreeMap<String, String>,
     pub timeout: Duration,
+    /// Root's agent runs it as this account.
+    pub user: Option<String>,
     pub situation: Situation,
 }
 

@@ -69,7 +69,7 @@ pub fn add_to(environment: &mut Environment) {
             |it: &Jinja| Ok((defined(it.get_attr("key")?)?, defined(it.get_attr("value")?)?));
         items(&list)?.iter().map(pair).collect::<Result<Vec<_>>>().map(Jinja::from_pairs)
     });
-    for outcome in ["changed", "skipped"] {
+    for outcome in ["changed", "skipped", "failed"] {
         environment.add_test(outcome, move |task: Jinja| {
             defined(task.get_attr(outcome)?).map(|value| value.is_true())
         });

@@ -3,6 +3,7 @@
 mod evaluate;
 mod false_text;
 mod filters;
+mod hosts;
 mod patterns;
 mod references;
 mod scope;
@@ -14,6 +15,7 @@ use std::sync::LazyLock;
 
 use fabprov_host::system::text::{is_variable_name, shell_word};
 use fabprov_model::error::{Error, Result};
+pub use hosts::{HostsWithFacts, describe_host, mentions_facts_field};
 use minijinja::{Environment, ErrorKind, UndefinedBehavior, Value as Jinja};
 pub use references::{is_under, references, root_of};
 pub use scope::{MOST_RESULTS_KEPT, Scope, SharedScope};
@@ -114,6 +116,17 @@ pub fn to_jinja(node: &Node) -> Jinja {
 
 pub fn is_template(text: &str) -> bool {
     ["{{", "{%", "{#"].iter().any(|opening| text.contains(opening))
+}
+
+pub fn collect_templates(node: &Node, found: &mut Vec<(String, Span)>) {
+    match &node.value {
+        Value::Text(text) if is_template(text) => found.push((text.clone(), node.span.clone())),
+        Value::List(items) => items.iter().for_each(|item| collect_templates(item, found)),
+        Value::Table(entries) => {
+            entries.iter().for_each(|entry| collect_templates(&entry.node, found))
+        }
+        _ => {}
+    }
 }
 
 /// The expression of a string that is one placeholder and nothing else.

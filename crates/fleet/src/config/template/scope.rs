@@ -12,9 +12,12 @@ use parking_lot::Mutex;
 
 use super::evaluate::{Evaluation, Form, evaluate};
 use super::false_text::refuse_false_text;
-use super::{TEXT, Vars, is_template, is_under, located, references, sole_expression, to_jinja};
+use super::{
+    HostsWithFacts, TEXT, Vars, is_template, is_under, located, mentions_facts_field, references,
+    sole_expression, to_jinja,
+};
 use crate::config::document::{Entry, Node, Span, Value};
-use crate::config::suggest;
+use crate::config::{Item, suggest};
 use crate::secrets;
 
 /// For each template: enough for one result in each group of hosts.
@@ -25,6 +28,9 @@ pub struct Scope {
     values: Arc<Vars>,
     /// The host has been asked for its facts.
     live: bool,
+    /// It is that of a loop whose items have to wait for the host.
+    awaits_item: bool,
+    hosts: Option<HostsWithFacts>,
     shared: Arc<SharedScope>,
 }
 
@@ -59,20 +65,6 @@ fn is_same(name: &str, values: &Vars, others: &Vars) -> bool {
     }
 }
 
-/// One task's outputs. One that could not be kept fails whatever uses it, also under `| default`.
-fn with_unusable_outputs(task: &Jinja, outputs: &Jinja) -> Jinja {
-    Jinja::from_pairs(outputs.try_iter().into_iter().flatten().map(|name| {
-        let value = outputs.get_item(&name).unwrap_or_default();
-        match name.as_str().and_then(|name| name.strip_prefix(Diff::UNUSABLE_OUTPUT)) {
-            Some(name) => {
-                let why = format!("the {name} of the task `{task}` {value}");
-                (name.into(), minijinja::Error::new(ErrorKind::InvalidOperation, why).into())
-            }
-            None => (name, value),
-        }
-    }))
-}
-
 impl Scope {
     pub(in crate::config) fn new(
         mut values: Vars,
@@ -81,7 +73,7 @@ impl Scope {
         shared: Arc<SharedScope>,
     ) -> Self {
         values.extend([("host".into(), host), ("hosts".into(), hosts)]);
-        Self { values: Arc::new(values), live: false, shared }
+        Self { values: Arc::new(values), live: false, awaits_item: false, hosts: None, shared }
     }
 
     pub fn set_facts(&mut self, facts: &Facts) {
@@ -89,14 +81,44 @@ impl Scope {
         self.live = true;
     }
 
-    /// Each task's outputs, by its name.
-    pub fn set_tasks(&mut self, tasks: &impl serde::Serialize) {
-        let tasks = Jinja::from(Serde(tasks));
-        let checked = Jinja::from_pairs(tasks.try_iter().into_iter().flatten().map(|task| {
-            let outputs = with_unusable_outputs(&task, &tasks.get_item(&task).unwrap_or_default());
-            (task, outputs)
-        }));
-        Arc::make_mut(&mut self.values).insert("tasks".into(), checked);
+    pub fn set_hosts(&mut self, hosts: &HostsWithFacts) {
+        self.set("hosts", hosts.list.clone());
+        self.hosts = Some(hosts.clone());
+    }
+
+    /// `None` for an item that is not known yet.
+    pub fn with_item(&self, item: Option<&Item>) -> Self {
+        let mut scope = Self { awaits_item: item.is_none(), ..self.clone() };
+        scope.set("item", item.map(|item| item.value.clone()).unwrap_or_default());
+        scope
+    }
+
+    /// A variable as text, unless it is secret.
+    pub(in crate::config) fn plain_value(&self, name: &str) -> Option<String> {
+        self.values
+            .get(name)
+            .filter(|_| !self.shared.secret_names.contains(name))
+            .map(Jinja::to_string)
+    }
+
+    /// One task's outputs. One that could not be kept fails whatever uses it, also under `| default`.
+    pub fn outputs_of(task: &str, outputs: Vars) -> Jinja {
+        Jinja::from_pairs(outputs.into_iter().map(|(name, value)| {
+            match name.strip_prefix(Diff::UNUSABLE_OUTPUT) {
+                Some(name) => {
+                    let why = format!("the {name} of the task `{task}` {value}");
+                    (name.into(), minijinja::Error::new(ErrorKind::InvalidOperation, why).into())
+                }
+                None => (name, value),
+            }
+        }))
+    }
+
+    /// Each task's name, with its outputs.
+    pub fn set_tasks(&mut self, tasks: Vec<(&str, Vars)>) {
+        let tasks =
+            tasks.into_iter().map(|(name, outputs)| (name, Self::outputs_of(name, outputs)));
+        self.set("tasks", Jinja::from_pairs(tasks));
     }
 
     pub(in crate::config) fn has(&self, name: &str) -> bool {
@@ -128,6 +150,18 @@ impl Scope {
             }
             _ => Ok(to_jinja(node)),
         }
+    }
+
+    /// As [`Self::value_of`]. `None` if it has to wait for the host.
+    pub(in crate::config) fn value_if_known(&self, node: &Node) -> Result<Option<Jinja>> {
+        let mut templates = Vec::new();
+        super::collect_templates(node, &mut templates);
+        for (text, span) in &templates {
+            if !self.can_fill(text, span)? {
+                return Ok(None);
+            }
+        }
+        self.value_of(node).map(Some)
     }
 
     /// Whether both hosts see the same in this variable.
@@ -201,10 +235,13 @@ impl Scope {
             return Ok(true);
         }
         let references = self.references(text, span)?;
-        if !references
-            .iter()
-            .any(|reference| is_under(reference, "facts") || is_under(reference, "tasks"))
+        let uses = |root| references.iter().any(|reference| is_under(reference, root));
+        if self.awaits_item && uses("item")
+            || (uses("hosts") || uses("item")) && mentions_facts_field(text)
         {
+            return Ok(false);
+        }
+        if !uses("facts") && !uses("tasks") {
             return Ok(true);
         }
         let is_guarded = |reference: &&String| {
@@ -237,6 +274,9 @@ impl Scope {
             }
         }
         let evaluation = evaluate(text, form, span, &self.values);
+        if let Some(hosts) = &self.hosts {
+            hosts.check().map_err(|error| error.at(span.location()))?;
+        }
         if evaluation.result.is_ok() {
             let references = self.references(text, span)?;
             refuse_false_text(text, form, span, &self.values, &references, &evaluation)?;

@@ -13,6 +13,8 @@ use super::permissions::Permissions;
 use crate::config::TaskId;
 use crate::engine::host_run::HostRun;
 use crate::engine::maintenance::Maintenance;
+use crate::engine::meetings::Seats;
+use crate::engine::tasks::Part;
 use crate::events::EventKind;
 use crate::interrupt;
 use crate::report::{Outcome, Status};
@@ -30,6 +32,7 @@ pub struct Changes<'a> {
     pub host: &'a HostRun<'a>,
     pub maintenance: Maintenance<'a>,
     pub permissions: &'a Permissions,
+    pub seats: &'a Seats<'a>,
     locks: Locks,
     before: OnceCell<Result<StateId>>,
     has_touched_host: Cell<bool>,
@@ -40,9 +43,10 @@ impl<'a> Changes<'a> {
         host: &'a HostRun<'a>,
         maintenance: Maintenance<'a>,
         permissions: &'a Permissions,
+        seats: &'a Seats<'a>,
     ) -> Self {
         let (locks, before, has_touched_host) = Default::default();
-        Self { host, maintenance, permissions, locks, before, has_touched_host }
+        Self { host, maintenance, permissions, seats, locks, before, has_touched_host }
     }
 
     pub fn has_touched_host(&self) -> bool {
@@ -56,15 +60,15 @@ impl<'a> Changes<'a> {
     /// `seen` is what asking ahead found.
     pub async fn converge_with_retries(
         &self,
-        id: TaskId,
+        part: Part,
         mut seen: Option<Result<Diff>>,
     ) -> Result<Outcome> {
-        let task = &self.host.graph[id];
+        let task = &self.host.graph[part.id];
         let mut failures = 0;
         loop {
             let attempt = async {
-                match self.host.fresh_step(id).await? {
-                    Ok(step) => self.converge(id, &step, seen.take()).await,
+                match self.host.fresh_step(part).await? {
+                    Ok(step) => self.converge(part, &step, seen.take()).await,
                     Err(skipped) => Ok(skipped),
                 }
             };
@@ -84,22 +88,25 @@ impl<'a> Changes<'a> {
 
     pub async fn converge(
         &self,
-        id: TaskId,
+        part: Part,
         step: &Step,
         mut seen: Option<Result<Diff>>,
     ) -> Result<Outcome> {
-        let task = &self.host.graph[id];
-        let locks = self.host.tasks.borrow().locks_of(id).to_vec();
+        let id = part.id;
+        let locks = self.host.tasks.borrow().locks_of(part).to_vec();
         // A look from outside the task's locks may have caught another task halfway.
         seen.take_if(|seen| seen.is_err() && !locks.is_empty());
         let mut may_disrupt = false;
         loop {
             let turn = self.locks.take(locks.clone()).await;
-            self.host.tasks.borrow().refuse_stalled_locks(id)?;
+            self.host.tasks.borrow().refuse_stalled_locks(part)?;
             let diff = match seen.take() {
                 Some(seen) => seen?,
                 None => self.host.assess(id, step).await?,
             };
+            if let Some(refusal) = self.unapproved(id, &diff, false).filter(|_| !diff.is_clean()) {
+                return Ok(self.held(part, diff, refusal));
+            }
             let converged = match self.host.why_disruptive(id, &diff) {
                 _ if diff.is_clean() => Converged::Done(diff.clone()),
                 _ if interrupt::is_requested() => return Ok(Outcome::interrupted()),
@@ -107,7 +114,7 @@ impl<'a> Changes<'a> {
                 _ => {
                     // Asked last, as the waits for the gate and for the locks can be long.
                     if may_disrupt && let Some(obstacle) = self.busy().await? {
-                        return Ok(self.held(id, diff, obstacle));
+                        return Ok(self.held(part, diff, obstacle));
                     }
                     if interrupt::is_requested() {
                         return Ok(Outcome::interrupted());
@@ -118,27 +125,36 @@ impl<'a> Changes<'a> {
             drop(turn);
             match converged {
                 Converged::Done(done) => {
-                    self.host.journal.record(|debts| debts.pay(&task.name)).await?;
-                    return Ok(self.host.outcome_of(id, done, Status::Changed));
+                    self.host.pay(part).await?;
+                    return Ok(self.host.outcome_of(part, done, Status::Changed));
                 }
-                Converged::WouldDisrupt(why) => match self.wait_for_place(id).await? {
-                    Ok(()) => may_disrupt = true,
-                    Err(obstacle) => {
-                        return Ok(Outcome {
-                            disruptive: Some(why),
-                            ..self.held(id, diff, obstacle)
-                        });
+                Converged::WouldDisrupt(why) => {
+                    let place = match self.unapproved(id, &diff, true) {
+                        Some(refusal) => Err(refusal),
+                        None => self.wait_for_place(id).await?,
+                    };
+                    if let Err(obstacle) = place {
+                        let held = self.held(part, diff, obstacle);
+                        return Ok(Outcome { disruptive: Some(why), ..held });
                     }
-                },
+                    may_disrupt = true;
+                }
             }
         }
     }
 
-    pub fn held(&self, id: TaskId, diff: Diff, obstacle: String) -> Outcome {
+    /// Why the plan that the operator agreed to does not cover this.
+    pub fn unapproved(&self, id: TaskId, diff: &Diff, disrupts: bool) -> Option<String> {
+        let (host, approval) = (self.host, self.permissions.approval.as_ref()?);
+        let changes = host.shown_changes(id, diff.changes.clone());
+        approval.refusal(host.name(), &host.graph[id].name, &changes, disrupts)
+    }
+
+    pub fn held(&self, part: Part, diff: Diff, obstacle: String) -> Outcome {
         Outcome {
             status: Status::Held,
             reason: Some(obstacle),
-            ..self.host.outcome_of(id, diff, Status::Held)
+            ..self.host.outcome_of(part, diff, Status::Held)
         }
     }
 
@@ -154,8 +170,23 @@ impl<'a> Changes<'a> {
             let stage = EventKind::Started("waiting for its turn in the rollout".into());
             self.host.link.emit(&self.host.graph[id].name, stage);
         }
-        let answer = interrupt::unless_requested(self.maintenance.enter()).await;
-        Ok(answer.unwrap_or_else(|| Err("interrupted".into())))
+        let enter = async {
+            self.let_once_tasks_go_first().await;
+            self.maintenance.enter().await
+        };
+        Ok(interrupt::unless_requested(enter).await.unwrap_or_else(|| Err("interrupted".into())))
+    }
+
+    /// Behind the gate, this host could otherwise wait for one that is still in front of it.
+    async fn let_once_tasks_go_first(&self) {
+        let graph = self.host.graph;
+        let all = || graph.order().iter().copied().filter(|id| graph[*id].once.is_some());
+        if self.maintenance.is_in_doubt() || all().any(|id| self.seats.runs_once(id)) {
+            return;
+        }
+        for id in all().filter(|id| !graph.descendants(*id).is_disjoint(graph.rollout())) {
+            self.seats.hear(id).await;
+        }
     }
 
     /// Why the host must not be disturbed now.

@@ -1,6 +1,7 @@
 //! A host in an apply.
 
 mod changes;
+mod items;
 mod locks;
 mod permissions;
 mod reboot;
@@ -16,6 +17,7 @@ use super::host_run::{Access, HostRun, Pass, failure_report};
 use super::link::Link;
 use super::maintenance::Rollout;
 use super::meetings::Seats;
+use super::once;
 use super::scheduler::{self, Mode};
 use crate::config::TaskId;
 use crate::events::EventKind;
@@ -46,10 +48,10 @@ pub async fn apply(
         let debts = host.journal.debts();
         (!debts.unproven.is_empty(), debts.stopped_by.clone())
     };
-    let changes = Changes::new(&host, rollout.join(host.name(), in_doubt, stopped_by), permissions);
-    let applier = Applier { changes: &changes, seats: &seats };
+    let maintenance = rollout.join(host.name(), in_doubt, stopped_by);
+    let changes = Changes::new(&host, maintenance, permissions, &seats);
+    let applier = Applier { changes: &changes };
     let (before, ()) = join(changes.state_before(), scheduler::run(&host, &seats, &applier)).await;
-    drop(seats);
     // If this is lost, the next run is only more careful.
     let _ = record_rollout(&changes).await;
 
@@ -69,7 +71,11 @@ async fn record_rollout(Changes { host, maintenance, .. }: &Changes<'_>) -> Resu
     let stopped_by = maintenance.stopped_by(&earlier).await;
     let went_wrong =
         |id: &TaskId| matches!(host.status(*id), Some(Status::Failed | Status::Blocked));
-    let is_well = !host.graph.rollout().iter().any(went_wrong);
+    // A task that the tags left out may be the very one that would have shown the damage.
+    let is_unjudged = |id: &TaskId| {
+        host.graph[*id].is_left_out && (maintenance.is_in_doubt() || !host.causes(*id).is_empty())
+    };
+    let is_well = !host.graph.rollout().iter().any(|id| went_wrong(id) || is_unjudged(id));
     let is_held = |name: &String| {
         host.own_tasks()
             .any(|id| host.graph[id].name == *name && host.status(id) == Some(Status::Held))
@@ -88,7 +94,6 @@ async fn record_rollout(Changes { host, maintenance, .. }: &Changes<'_>) -> Resu
 
 struct Applier<'a, 'pass> {
     changes: &'a Changes<'pass>,
-    seats: &'a Seats<'a>,
 }
 
 impl Mode for Applier<'_, '_> {
@@ -98,10 +103,18 @@ impl Mode for Applier<'_, '_> {
         seen: Option<Result<Diff>>,
         reboots: &[TaskId],
     ) -> Result<Outcome> {
-        match self.changes.host.graph[id].kind.role {
-            Role::CrossHost => together::converge(self.changes, self.seats, id).await,
+        let Changes { host, seats, maintenance, .. } = self.changes;
+        let task = &host.graph[id];
+        if let Some(other) = task.runs_elsewhere(host.link.host) {
+            let outcome = maintenance.awaiting(other, once::follow(host, seats, id, other)).await;
+            host.journal.record(|_| ()).await?;
+            return Ok(outcome);
+        }
+        match task.kind.role {
+            Role::CrossHost => together::converge(self.changes, seats, id).await,
             Role::Reboot => reboot::reboot(self.changes, id, reboots).await,
-            _ => self.changes.converge_with_retries(id, seen).await,
+            _ if task.is_loop() => items::converge(self.changes, id).await,
+            _ => self.changes.converge_with_retries(id.into(), seen).await,
         }
     }
 

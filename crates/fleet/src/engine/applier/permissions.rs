@@ -2,6 +2,8 @@
 
 use std::collections::BTreeSet;
 
+use crate::engine::approval::Approval;
+
 #[derive(Clone, Debug, Default)]
 pub struct Permissions {
     /// Disrupt hosts that are busy.
@@ -11,6 +13,6 @@ pub struct Permissions {
     pub reboot_controller: bool,
     /// The hosts that may stay as broken as an earlier run left them, without stopping the rollout.
     pub accepted_broken: BTreeSet<String>,
-    /// After a prompt, the reboots that it showed, by host and task.
-    pub approved_reboots: Option<BTreeSet<(String, String)>>,
+    /// With one, it makes no other change.
+    pub approval: Option<Approval>,
 }

@@ -23,7 +23,7 @@ pub async fn reboot(changes: &Changes<'_>, id: TaskId, ready: &[TaskId]) -> Resu
         .await?;
     let mut has_place = false;
     let (step, diff, boot) = loop {
-        let step = match host.fresh_step(id).await? {
+        let step = match host.fresh_step(id.into()).await? {
             Ok(step) => step,
             Err(skipped) => return Ok(skipped),
         };
@@ -35,12 +35,12 @@ pub async fn reboot(changes: &Changes<'_>, id: TaskId, ready: &[TaskId]) -> Resu
         if diff.is_clean() || has_place {
             break (step, diff, boot);
         }
-        let obstacle = match refusal(changes, id) {
+        let obstacle = match refusal(changes).or_else(|| changes.unapproved(id, &diff, true)) {
             Some(refusal) => Err(refusal),
             None => changes.wait_for_place(id).await?,
         };
         if let Err(obstacle) = obstacle {
-            return Ok(changes.held(id, diff, obstacle));
+            return Ok(changes.held(id.into(), diff, obstacle));
         }
         // Someone may have rebooted it during the wait, so it is assessed again.
         has_place = true;
@@ -51,7 +51,7 @@ pub async fn reboot(changes: &Changes<'_>, id: TaskId, ready: &[TaskId]) -> Resu
             .await?
             .or_else(|| interrupt::is_requested().then(|| "interrupted".into()));
         if let Some(obstacle) = obstacle {
-            return Ok(changes.held(id, diff, obstacle));
+            return Ok(changes.held(id.into(), diff, obstacle));
         }
         changes.prepare_change(id, true).await?;
         host.link.facts_are_stale.set(true);
@@ -60,22 +60,15 @@ pub async fn reboot(changes: &Changes<'_>, id: TaskId, ready: &[TaskId]) -> Resu
         host.call(id, Confirm(step)).await?;
     }
     host.journal.record(|debts| debts.pay(name)).await?;
-    Ok(host.outcome_of(id, diff, Status::Changed))
+    Ok(host.outcome_of(id.into(), diff, Status::Changed))
 }
 
-fn refusal(Changes { host, permissions, .. }: &Changes<'_>, id: TaskId) -> Option<String> {
+fn refusal(Changes { host, permissions, .. }: &Changes<'_>) -> Option<String> {
     if let Some(stalled) = host.tasks.borrow().first_stalled() {
         return Some(format!("`{}` may still be running", host.graph[stalled].name));
     }
-    let this = (host.link.host.name.clone(), host.graph[id].name.clone());
     let refusal = if permissions.no_reboot {
         "--no-reboot leaves it owed"
-    } else if permissions
-        .approved_reboots
-        .as_ref()
-        .is_some_and(|approved| !approved.contains(&this))
-    {
-        "the plan that you approved did not have this reboot; apply again"
     } else if host.link.facts().boot_id == boot::id() && !permissions.reboot_controller {
         "fabprov runs on this machine; reboot it yourself, or pass --reboot-controller"
     } else {

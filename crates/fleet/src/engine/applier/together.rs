@@ -2,12 +2,13 @@
 
 use std::time::Duration;
 
+use fabprov_host::resources::Diff;
 use fabprov_model::error::Result;
 use fabprov_protocol::request::Confirm;
 
 use super::changes::{Changes, has_ended};
 use crate::config::{TaskId, host_list};
-use crate::engine::cross_host::{exchange_offers, with_peers};
+use crate::engine::cross_host::{absentees, exchange_offers, with_peers};
 use crate::engine::host_run::HostRun;
 use crate::engine::meetings::Seats;
 use crate::interrupt;
@@ -15,16 +16,23 @@ use crate::report::{Outcome, Status};
 
 pub async fn converge(changes: &Changes<'_>, seats: &Seats<'_>, id: TaskId) -> Result<Outcome> {
     let host = changes.host;
-    let step = match exchange_offers(host, seats, id).await? {
+    let step = match exchange_offers(
+        host,
+        seats,
+        id,
+        changes.unapproved(id, &Diff::default(), false).is_none(),
+    )
+    .await?
+    {
         Ok(step) => step,
         Err(skipped) => return Ok(skipped),
     };
     let turn = seats.turn().await;
-    let mut result = changes.converge(id, &with_peers(&step, seats, id), None).await;
+    let mut result = changes.converge(id.into(), &with_peers(&step, seats, id), None).await;
     for _ in 0..host.graph[id].retries {
         if result.as_ref().is_err_and(has_ended) && !interrupt::is_requested() {
             tokio::time::sleep(Duration::from_secs(1)).await;
-            result = changes.converge(id, &with_peers(&step, seats, id), None).await;
+            result = changes.converge(id.into(), &with_peers(&step, seats, id), None).await;
         }
     }
     drop(turn);
@@ -32,7 +40,8 @@ pub async fn converge(changes: &Changes<'_>, seats: &Seats<'_>, id: TaskId) -> R
     seats.await_others(id).await;
     let _turn = seats.turn().await;
     let mut confirmed = Ok(());
-    if !interrupt::is_requested() {
+    let is_held = result.as_ref().is_ok_and(|outcome| outcome.status == Status::Held);
+    if !interrupt::is_requested() && !is_held {
         confirmed = host.call(id, Confirm(with_peers(&step, seats, id))).await;
     }
     let mut outcome = result?;
@@ -41,12 +50,4 @@ pub async fn converge(changes: &Changes<'_>, seats: &Seats<'_>, id: TaskId) -> R
         outcome.notes.extend(absentees(host, seats, id));
     }
     Ok(outcome)
-}
-
-fn absentees(host: &HostRun<'_>, seats: &Seats<'_>, id: TaskId) -> Option<String> {
-    let hosts = host.pass.project.hosts.iter().enumerate();
-    let absent = hosts
-        .filter(|(place, (other, _))| host.graph[id].is_for(other) && !seats.has_come(id, *place));
-    let names: Vec<_> = absent.map(|(_, (other, _))| other.name.as_str()).collect();
-    (!names.is_empty()).then(|| format!("it went on without {}", host_list(&names)))
 }

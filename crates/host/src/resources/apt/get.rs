@@ -196,10 +196,6 @@ impl<'a> AptGet<'a> {
     }
 }
 
-pub fn has_lists() -> bool {
-    files::list("/var/lib/apt/lists").iter().any(|path| files::name_of(path).contains("_Packages"))
-}
-
 pub fn non_interactive(runner: &Runner, program: &str) -> Command {
     let mut command = runner.tool(program);
     // needrestart only lists: restarting services is the rollout's business.

@@ -2,7 +2,9 @@
 
 mod deb;
 pub(super) mod get;
+mod latest;
 
+use std::collections::BTreeMap;
 use std::path::Path;
 
 use fabprov_model::error::{Error, Result};
@@ -11,7 +13,7 @@ use wildmatch::WildMatch;
 
 use self::deb::{Deb, DebFile};
 use self::get::{AptGet, Simulation, Transaction};
-use super::{Context, Diff, Lock, Outputs, Presence, Resource, Role, Situation};
+use super::{Context, Diff, Lock, Outputs, Resource, Role, Situation};
 use crate::system::dpkg;
 use crate::system::dpkg::Package;
 use crate::system::fetch::Checksum;
@@ -53,8 +55,17 @@ pub struct Apt {
     deb: Option<Deb>,
     sha256: Option<Checksum>,
     #[serde(default)]
-    state: Presence,
+    state: Wanted,
     hold: Option<bool>,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+enum Wanted {
+    #[default]
+    Present,
+    Latest,
+    Absent,
 }
 
 /// `name`, `name:architecture` or `name=version`, where the version may end in `*`.
@@ -104,7 +115,9 @@ pub struct State {
     interrupted: bool,
     /// The requested names that are only other packages' `Provides`.
     virtual_names: Vec<String>,
-    /// Only in a plan, and only if apt has lists.
+    /// With `latest`, the version to which apt would move each package that is behind.
+    newer: BTreeMap<String, String>,
+    /// Only in a plan.
     simulation: Option<Simulation>,
 }
 
@@ -145,10 +158,11 @@ impl Apt {
     /// The requests that the host does not meet.
     fn pending<'a>(&self, state: &'a State) -> Vec<&'a Request> {
         let is_met = |request: &Request| match (self.state, request.find(&state.packages)) {
-            (Presence::Absent, found) => found.is_none(),
-            (Presence::Present, None) => state.virtual_names.contains(&request.0),
-            (Presence::Present, Some(package)) => {
+            (Wanted::Absent, found) => found.is_none(),
+            (_, None) => state.virtual_names.contains(&request.0),
+            (_, Some(package)) => {
                 package.state == dpkg::State::Installed
+                    && !state.newer.contains_key(&package.name)
                     && request
                         .version()
                         .is_none_or(|version| WildMatch::new(version).matches(&package.version))
@@ -176,9 +190,9 @@ impl Apt {
         };
         for request in pending {
             match (self.state, &state.deb) {
-                (Presence::Absent, _) => transaction.remove.push(request.name().into()),
-                (Presence::Present, None) => transaction.install.push(request.0.clone()),
-                (Presence::Present, Some(deb)) => {
+                (Wanted::Absent, _) => transaction.remove.push(request.name().into()),
+                (_, None) => transaction.install.push(request.0.clone()),
+                (_, Some(deb)) => {
                     transaction.install.push(deb.path(context)?.display().to_string())
                 }
             }
@@ -195,9 +209,8 @@ impl Apt {
 
     /// What a plan learns from apt. While dpkg is at work or half done, apt's answer would mislead.
     fn preview(&self, state: &State, context: &Context) -> Result<Option<Simulation>> {
-        let needs_lists = self.state == Presence::Present && !get::has_lists();
         let is_unsettled = state.interrupted || dpkg::lock_holder().is_some();
-        if self.pending(state).is_empty() || needs_lists || is_unsettled {
+        if self.pending(state).is_empty() || is_unsettled {
             return Ok(None);
         }
         let mut apt = AptGet::read_only(&context.runner)?;
@@ -239,8 +252,13 @@ impl Resource for Apt {
     }
 
     fn check(&self) -> Result<()> {
-        if self.state == Presence::Absent && self.hold == Some(true) {
+        if self.state == Wanted::Absent && self.hold == Some(true) {
             return Err(Error::new("an absent package can't be held"));
+        }
+        let is_pinned = self.packages.iter().any(|request| request.version().is_some());
+        if self.state == Wanted::Latest && (is_pinned || self.deb.is_some()) {
+            return Err(Error::new("`latest` goes with no version and no `deb`")
+                .hint("to pin a version, leave `state` out"));
         }
         Ok(())
     }
@@ -263,8 +281,14 @@ impl Resource for Apt {
             }
         }
         let interrupted = get::was_interrupted(&packages);
+        let mut newer = BTreeMap::new();
+        if self.state == Wanted::Latest {
+            let installed = requests.iter().filter_map(|request| request.find(&packages));
+            let movable = installed.filter(|package| !package.held || self.hold.is_some());
+            newer = latest::newer_versions(&Vec::from_iter(movable), context)?;
+        }
         let mut state =
-            State { requests, deb, packages, interrupted, virtual_names, simulation: None };
+            State { requests, deb, packages, interrupted, virtual_names, newer, simulation: None };
         if !context.situation.applying {
             state.simulation = self.preview(&state, context)?;
         } else if let Some(deb) = state.deb.as_ref().filter(|_| self.pending(&state).is_empty()) {
@@ -281,10 +305,13 @@ impl Resource for Apt {
                 diff.change("finish an interrupted dpkg run");
             }
             let describe = |request: &&Request| match request.find(&state.packages) {
-                Some(package) => format!("{} (has {})", request.0, package.version),
+                Some(package) => match state.newer.get(&package.name) {
+                    Some(newer) => format!("{}={newer} (has {})", request.0, package.version),
+                    None => format!("{} (has {})", request.0, package.version),
+                },
                 None => request.0.clone(),
             };
-            let verb = if self.state == Presence::Present { "install" } else { "remove" };
+            let verb = if self.state != Wanted::Absent { "install" } else { "remove" };
             diff.change(format!(
                 "{verb} {}",
                 pending.iter().map(describe).collect::<Vec<_>>().join(", ")
@@ -327,7 +354,7 @@ impl Resource for Apt {
             get::finish_interrupted_run(runner)?;
         }
         let mut apt = AptGet::new(runner)?;
-        if self.state == Presence::Present {
+        if self.state != Wanted::Absent {
             apt.refresh()?;
         }
         let simulation = self.simulate(&apt, &self.transaction(state, context)?)?;
@@ -356,6 +383,7 @@ mod tests {
     fn diff_on(status: &str, interrupted: bool, task: serde_json::Value) -> Diff {
         let apt: Apt = serde_json::from_value(task).unwrap();
         let state = State {
+            newer: BTreeMap::new(),
             requests: apt.packages.clone(),
             deb: None,
             packages: dpkg::parse(status),

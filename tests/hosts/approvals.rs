@@ -1,0 +1,79 @@
+//! A plan that can be trusted, and an apply that keeps to it.
+
+use std::os::unix::fs::PermissionsExt;
+
+use crate::lab::Lab;
+
+const SECRET: &str = "correct-horse-battery";
+
+fn site(lab: &Lab, greeting: &str) {
+    lab.playbook_with(
+        &format!("secrets.token.command = 'echo {SECRET}'"),
+        &format!(
+            "[tasks]
+            kept.file = {{ path = '~/kept', content = 'kept' }}
+            shown.file = {{ path = '~/shown', content = '{{{{ token }}}}' }}
+            one.line = {{ path = '~/lines', line = 'one' }}
+            two.line = {{ path = '~/lines', line = 'two' }}
+            edited.file = {{ path = '~/edited', content = 'new' }}
+            later = {{ after = 'shown', command = {{ run = 'echo {greeting} >later', creates = '~/later' }} }}"
+        ),
+    );
+}
+
+#[test]
+fn a_saved_plan_covers_its_own_changes_and_no_others() {
+    let Some(lab) = Lab::hosts(2) else { return };
+    site(&lab, "hello");
+    lab.on_each_host(|host| drop(host.user_sh("printf kept >kept; echo old >edited")));
+    lab.fabprov(&["plan", "--out", "playbook.toml"]).expect_code(2);
+    lab.fabprov(&["plan", "--out", "plan.json"]).expect_code(0);
+    let path = lab.dir().join("plan.json");
+    let saved = std::fs::read_to_string(&path).unwrap();
+    assert!(!saved.contains(SECRET) && saved.contains("\"format\": 1"), "{saved}");
+    assert_eq!(path.metadata().unwrap().permissions().mode() & 0o077, 0);
+
+    lab.host(2).user_sh("echo mine >kept; echo mine >edited");
+    site(&lab, "goodbye");
+    let apply = || lab.fabprov(&["apply", "--plan", "plan.json", "--json"]).expect_code(4);
+    let run = apply();
+    assert_eq!(run.tasks(1, "held"), ["later"]);
+    assert_eq!(run.tasks(2, "held"), ["kept", "edited", "later"]);
+    assert_eq!(run.tasks(2, "changed"), ["shown", "one", "two"]);
+    assert_eq!(lab.host(2).user_sh("cat kept edited"), "mine\nmine\n");
+    site(&lab, "hello");
+    assert_eq!(apply().tasks(1, "changed"), ["later"]);
+}
+
+#[test]
+fn a_plan_fails_where_apply_must_and_shows_what_is_to_be_approved() {
+    let Some(lab) = Lab::hosts(1) else { return };
+    let script: String = (0..300).map(|line| format!("echo line{line}\n")).collect();
+    lab.playbook(&format!(
+        "[tasks]
+        write.file.path = '/etc/new/file'
+        edit.line = {{ path = '/etc/fstab', line = '# mine' }}
+        give.file = {{ path = '~/given', owner = 'root' }}
+        clone.git = {{ url = '{}', path = '/opt/hello', rev = 'main' }}
+        typo.apt.packages = ['cmkae']
+        long = {{ disruptive = true, command = {{ run = \'\'\'{script}\'\'\', always = true }} }}",
+        lab.git_url("hello")
+    ));
+    lab.host(1).sh("touch /dev/nvidia0; setsid sleep 1000 </dev/nvidia0 >/dev/null 2>&1 &");
+    let plan = lab.fabprov(&["plan", "--json"]).expect_code(1);
+    assert_eq!(plan.tasks(1, "failed"), ["write", "edit", "give", "clone", "typo"], "{plan}");
+    lab.fabprov(&["plan"]).says(&["+echo line299", "Busy now, so not to be disrupted: node1"]);
+    assert_eq!(lab.apply(1).tasks(1, "failed"), plan.tasks(1, "failed"));
+}
+
+#[test]
+fn latest_follows_the_repository_and_does_not_trust_one_that_is_down() {
+    let Some(lab) = Lab::hosts(1) else { return };
+    lab.playbook("tasks.hello.apt.packages = 'lab-hello=1*'");
+    lab.converge();
+    lab.playbook("tasks.hello.apt = { packages = 'lab-hello', state = 'latest' }");
+    lab.plan().says(&["install lab-hello=2"]);
+    assert_eq!(lab.converge().tasks(1, "changed"), ["hello"]);
+    lab.host(1).sh("sed -i 's/192.0.2.254/192.0.2.254:9/' /etc/apt/sources.list; echo 'Acquire::Retries 0;' >/etc/apt/apt.conf.d/99test");
+    lab.fabprov(&["plan"]).expect_code(1).says(&["cannot tell whether lab-hello is the latest"]);
+}
