@@ -3,6 +3,7 @@ SUDO := $(if $(filter 0,$(shell id -u)),,sudo --preserve-env=FABPROV_LAB_CACHE,F
 
 BUILD_PACKAGES := build-essential cmake libclang-dev pkg-config
 LAB_PACKAGES := debian-archive-keyring e2fsprogs iproute2 mmdebstrap mount openssh-client qemu-system-x86 util-linux
+TOOL_PACKAGES := prometheus-node-exporter python3-junitparser python3-future
 LINT_PACKAGES := python3-venv shellcheck
 
 # $(call install,PACKAGES) leaves apt alone when all of them are there.
@@ -16,19 +17,25 @@ install = @missing=$$(for package in $(1); do \
 BUILT = $(abspath $(or $(CARGO_TARGET_DIR),target))
 LINTERS := target/linters/bin
 PEERS := target/peers
+TOOLS := target/tools/usr
 RUNNER := --config 'target."cfg(unix)".runner = ["$(CURDIR)/tests/lab/cargo-runner"]'
 SHELL_SCRIPTS = $(shell git grep -lE '^(.!/.*[/ ](ba)?sh|. shellcheck shell=.*)$$' -- ':!*.rs' ':!*.md' ':!*.toml')
 
 .NOTPARALLEL:
-.PHONY: test test-slow test-real test-real-build test-real-driver demo lint fmt kernels check-agent dist release bench-gpu bench-rdma bench-fleet lab build-packages lint-packages
+.PHONY: test test-slow test-real test-real-build test-real-driver test-real-schedulers demo lint fmt kernels check-agent dist release bench-gpu bench-rdma bench-fleet lab build-packages lint-packages
 
-test: build-packages lab
+test: build-packages lab $(TOOLS)
 	FABPROV_LAB=required cargo test --locked --workspace --no-fail-fast $(RUNNER)
 
 test-slow: build-packages lab
-	FABPROV_LAB=required cargo test --locked --workspace --test vms $(RUNNER) -- --ignored
+	FABPROV_LAB=required cargo test --locked --workspace --test vms $(RUNNER) -- --ignored --skip schedulers
 
-test-real: test-real-build test-real-driver
+test-real: test-real-build test-real-driver test-real-schedulers
+
+# It needs micromamba.
+test-real-schedulers: build-packages lab
+	$(SUDO) env PATH="$$PATH" tests/real/fetch-kubernetes >/dev/null
+	FABPROV_LAB=required cargo test --locked --workspace --test vms $(RUNNER) -- --ignored --nocapture schedulers
 
 test-real-driver: build-packages lab
 	$(SUDO) tests/real/mirror-debian >/dev/null
@@ -69,7 +76,8 @@ check-agent: build-packages
 release: build-packages
 	cargo build --locked --release --bins
 
-dist: release
+dist: build-packages
+	cargo build --locked --profile dist --bins
 	scripts/dist $(BUILT)
 
 # It needs an NVIDIA GPU, and PyTorch in python3.
@@ -80,7 +88,7 @@ bench-rdma: release lab
 	$(SUDO) python3 -B benches/rdma.py $(BUILT)/release/fabprov
 
 bench-fleet: release lab $(PEERS)/bin/pyinfra
-	$(call install,time)
+	$(call install,time pdsh)
 	$(SUDO) python3 -B benches/fleet.py $(BUILT)/release/fabprov $(abspath $(PEERS)) $(PARTS)
 
 lab:
@@ -96,6 +104,12 @@ lint-packages:
 $(LINTERS)/mypy: | lint-packages
 	python3 -m venv target/linters
 	$(LINTERS)/pip install --quiet ruff==0.17.8 mypy==2.5.0
+
+# Unpacked and not installed, which would start the exporter as a service.
+$(TOOLS):
+	mkdir -p target/tools
+	cd target/tools && { apt-get -qq download $(TOOL_PACKAGES) || { $(SUDO) apt-get update && apt-get -qq download $(TOOL_PACKAGES); }; }
+	cd target/tools && for deb in *.deb; do dpkg -x $$deb .; done
 
 $(PEERS)/bin/pyinfra: | lint-packages
 	python3 -m venv $(PEERS)

@@ -11,10 +11,10 @@ import zlib
 from collections.abc import Callable
 from pathlib import Path
 
-from fleet_setup import FILL_DPKG, PACKAGES, fleet, prepare, write
+from fleet_setup import FILL_DPKG, PACKAGES, SSH, fleet, prepare, write
 from lab import CONTROLLER, Lab
 
-PARTS = ["first", "drift", "peers", "packages", "large", "memory"]
+PARTS = ["first", "drift", "peers", "exec", "packages", "large", "memory"]
 LOOP = "[tasks.many]\nbecome = true\nfor_each = '{{ range(1000) | list }}'\nfile.path = '/opt/many/{{ item }}'"
 
 
@@ -151,6 +151,17 @@ def peers(hosts: Lab) -> None:
     row(f"{label}: Ansible", seconds(lambda: ansible(hosts)))
 
 
+def against_pdsh(hosts: Lab) -> None:
+    pdsh = "env", f"PDSH_SSH_ARGS_APPEND={SSH}", "pdsh", "-S", "-Rssh", "-lcloud", "-w", ",".join(hosts.addresses)
+    theirs, ours = [], []
+    for _ in range(OPTIONS.runs):
+        theirs.append(seconds(lambda: hosts.run("run", *pdsh, "true")))
+        ours.append(seconds(lambda: hosts.run("run", FABPROV, "exec", "--", "true")))
+    peer, own = statistics.median(theirs), statistics.median(ours)
+    row(f"one command, {OPTIONS.hosts} hosts: pdsh", peer)
+    row(f"one command, {OPTIONS.hosts} hosts: fabprov exec", own, f"{own / peer:.2f}x pdsh")
+
+
 def packages(hosts: Lab, runs: int) -> None:
     hosts.on_each(FILL_DPKG)
     against_floor(hosts, f", {PACKAGES:,} packages", runs)
@@ -195,13 +206,15 @@ def main() -> None:
     print(f"the agent is {len(agent) / 1e6:.1f} MB, and about {len(zlib.compress(agent, 2)) / 1e6:.1f} MB on the wire")
     if "first" in parts:
         first()
-    if parts & {"drift", "peers", "packages"}:
+    if parts & {"drift", "peers", "exec", "packages"}:
         with fleet(OPTIONS.hosts) as hosts:
             apply(hosts, ".*")
             if "drift" in parts:
                 drift(hosts)
             if "peers" in parts:
                 peers(hosts)
+            if "exec" in parts:
+                against_pdsh(hosts)
             if "packages" in parts:
                 packages(hosts, OPTIONS.runs)
     sizes = {"large": OPTIONS.large_hosts, "memory": OPTIONS.memory_hosts}

@@ -7,16 +7,17 @@ use std::path::PathBuf;
 use clap::Args;
 use fabprov_fleet::config::{Project, expand_hosts, split_host_list, suggest};
 use fabprov_fleet::engine::{Approval, Fleet, Permissions};
-use fabprov_fleet::interrupt;
+use fabprov_fleet::schedulers::Drain;
 use fabprov_model::error::{Error, Result};
 use fabprov_validate::{Code, Finding, Subject, logs};
 
 use super::debts::DebtOptions;
-use super::prompt::ask_operator;
-use super::recording::Recording;
+use super::exports::Exports;
+use super::proving::Proving;
+use super::recording::{Form, Recording};
 use super::saved_plan::SavedPlan;
 use super::suites::SuiteOptions;
-use super::{Exit, Extent, Hosts, plan, print_prose, require_hosts, tell};
+use super::{Exit, Extent, Hosts, connector, plan, print_prose, require_hosts, tell};
 use crate::runs::{Command, HostReport, Status, Store};
 use crate::ui;
 
@@ -61,6 +62,9 @@ pub struct Apply {
 
     #[command(flatten)]
     suites: SuiteOptions,
+
+    #[command(flatten)]
+    exports: Exports,
 }
 
 /// Shows the plan, and says whether the operator agrees to it.
@@ -120,14 +124,15 @@ impl Apply {
         let mut suites = self.suites.load(Some(&project))?;
         let declared = if self.no_validate { Vec::new() } else { suites.assign(&[], &[]) };
         self.suites.check(&declared)?;
-        let events = ui::progress::start();
-        let fleet =
-            Fleet::new(&project, &suites.settings.profiles, events.clone(), ask_operator).await?;
+        self.exports.check()?;
+        let connector = connector()?;
+        let fleet = Fleet::new(&project, &suites.settings.profiles, &connector).await?;
+        let drain = Drain::of(&project, &connector).await?;
         let Self { force, no_reboot, reboot_controller, .. } = self;
         let mut permissions =
             Permissions { force, no_reboot, reboot_controller, accepted_broken, approval };
         if !self.yes && self.plan.is_none() && std::io::stdin().is_terminal() {
-            let planned = fleet.plan(&orders).await;
+            let planned = fleet.plan(&orders, drain.as_ref()).await;
             permissions.approval = Some(Approval::of(&project, &planned));
             if !ask(&planned, json).await {
                 fleet.close().await;
@@ -140,43 +145,29 @@ impl Apply {
             }
         }
 
-        let mut recording = Recording::begin(Store::beside(&self.hosts.inventory), Command::Apply);
+        let mut recording =
+            Recording::begin(Some(Store::beside(self.hosts.path())), Command::Apply, &suites);
         recording.name_hosts(project.hosts.iter().map(|(host, _)| &host.name));
-        recording.run.hosts = fleet.apply(&permissions, &orders).await;
-        diagnose_failures(&mut recording.run.hosts);
-        let mut validation = None;
-        if !declared.is_empty() && !interrupt::is_requested() {
+        let (events, so_far) = (connector.events(), Default::default());
+        let proving = Proving {
+            suites: &suites,
+            declared: &declared,
+            force,
+            events,
+            recording: &recording,
+            so_far,
+        };
+        let mut hosts = fleet.apply(&permissions, &orders, drain.as_ref(), &proving).await;
+        diagnose_failures(&mut hosts);
+        if !declared.is_empty() {
             // Suites can be long, and what was changed must not be lost with them.
-            recording.run.states = fleet.states();
-            recording.save();
-            let unfit = recording
-                .run
-                .hosts
-                .iter()
-                .filter(|host| host.has_failed() || host.count(Status::Held) > 0);
-            let unfit: BTreeSet<_> = unfit.map(|host| host.name.as_str()).collect();
-            let mut targets = fleet.targets();
-            let (declared, settings) = (&declared, &suites.settings);
-            targets.retain(|it| !unfit.contains(it.name.as_str()) && suites.has_any(&it.name));
-            let readings =
-                fabprov_validate::measure(&targets, declared, settings, force, &events).await;
-            let mut ledger = fabprov_validate::judge(&readings, settings);
-            let is_left_out =
-                |host: &&HostReport| targets.iter().all(|target| target.name != host.name);
-            for host in recording.run.hosts.iter().filter(is_left_out) {
-                let subject = Subject::host(&host.name);
-                ledger.leave_out(
-                    &suites.of_host(&host.name, declared),
-                    &Finding::new(Code::NOT_CONVERGED, subject, "no suite ran on it"),
-                );
-            }
-            recording.save_readings(&readings);
-            validation = Some(ledger);
+            recording.save_so_far(&hosts, fleet.states());
         }
-        recording.run.states = fleet.close().await;
-        if let Some(validation) = validation {
-            recording.judge(validation, suites.baseline, self.suites.accept, force);
+        let ledger = proving.finish(&hosts, fleet.targets()).await;
+        (recording.run.hosts, recording.run.states) = (hosts, fleet.close().await);
+        if let Some(ledger) = ledger {
+            recording.judge(ledger, force);
         }
-        Ok(recording.finish(json))
+        Ok(recording.finish(Form::of(json, false), &self.exports))
     }
 }

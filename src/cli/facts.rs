@@ -8,9 +8,8 @@ use fabprov_model::error::{Context, Error, Result};
 use serde::Serialize;
 use serde_json::Value;
 
-use super::prompt::ask_operator;
 use super::suites::SuiteOptions;
-use super::{Exit, Hosts, print, print_json, require_hosts};
+use super::{Exit, Hosts, connector, print, print_json};
 use crate::ui;
 use crate::ui::text;
 
@@ -43,12 +42,10 @@ impl Facts {
             facts: BTreeMap<&'a str, &'a fabprov_host::facts::Facts>,
             errors: BTreeMap<&'a str, &'a Error>,
         }
-        let project = self.hosts.load()?;
-        require_hosts(&project)?;
+        let mut project = self.hosts.load()?;
         let suites = SuiteOptions::default().load(Some(&project))?;
         let fleet =
-            Fleet::new(&project, &suites.settings.profiles, ui::progress::start(), ask_operator)
-                .await?;
+            Fleet::reaching_nodes(&mut project, &suites.settings.profiles, &connector()?).await?;
         let (hosts, targets) = (fleet.survey().await, fleet.targets());
         fleet.close().await;
         let exit = Exit::of_hosts(&hosts);

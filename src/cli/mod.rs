@@ -1,36 +1,43 @@
 //! The command line: one file for each command.
 
 mod apply;
+mod bundle;
+mod deadline;
 mod debts;
 mod diff;
+mod draining;
+mod exec;
 mod explain;
+mod exports;
 mod facts;
 mod graph;
 mod init;
+mod offenders;
 mod plan;
 mod playbook;
 mod prompt;
+mod proving;
 mod recording;
 mod report;
 mod runs;
 mod saved_plan;
-mod scheduler;
 mod suites;
 mod validate;
 
 use std::io::Write;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 use std::sync::OnceLock;
 
 use clap::{Args, CommandFactory, Parser, Subcommand};
 use console::style;
-use fabprov_fleet::config::{Project, Selection, Tags};
+use fabprov_fleet::config::{Place, Project, Selection, Tags};
+use fabprov_fleet::transport::{Connector, Operator};
 use fabprov_model::error::{Error, Result};
 use fabprov_validate::Verdict;
 use serde::Serialize;
 
-use crate::runs::{HostReport, Status, Store};
+use crate::runs::{HostReport, Service, Status, Store};
 use crate::ui;
 
 const JSON_FORMAT: u32 = 1;
@@ -52,6 +59,10 @@ struct Cli {
     /// Print one JSON object on stdout
     #[arg(long, global = true)]
     json: bool,
+
+    /// Print no progress lines
+    #[arg(long, global = true)]
+    quiet: bool,
 }
 
 #[derive(Subcommand)]
@@ -64,6 +75,10 @@ enum Command {
     Apply(apply::Apply),
     /// Run suites only
     Validate(validate::Validate),
+    /// Run one command on all hosts, and fold equal outputs
+    Exec(exec::Exec),
+    /// Gather what a vendor asks for into one archive
+    Bundle(bundle::Bundle),
     /// Judge a saved nccl-tests or DeepEP log
     Explain(explain::Explain),
     /// List the stored runs
@@ -107,7 +122,11 @@ impl Exit {
     fn of_hosts(hosts: &[HostReport]) -> Self {
         let of_host = |host: &HostReport| match host.count(Status::Held) {
             _ if host.has_failed() => Self::Failed,
-            0 if host.error.is_none() => Self::Done,
+            0 if host.error.is_none()
+                && !host.service.as_ref().is_some_and(Service::is_unsettled) =>
+            {
+                Self::Done
+            }
             _ => Self::Incomplete,
         };
         hosts.iter().map(of_host).max().unwrap_or(Self::Done)
@@ -127,8 +146,8 @@ impl Exit {
 /// What every command that works on hosts takes.
 #[derive(Args)]
 struct Hosts {
-    #[arg(default_value = "inventory.toml")]
-    inventory: PathBuf,
+    /// [default: inventory.toml]
+    inventory: Option<PathBuf>,
 
     /// Only these hosts or groups: node1,node2 or 'gpu[01-08]' or 'gpu*,!gpu3'
     #[arg(long, value_name = "HOSTS")]
@@ -140,6 +159,10 @@ struct Hosts {
 }
 
 impl Hosts {
+    fn path(&self) -> &Path {
+        self.inventory.as_deref().unwrap_or("inventory.toml".as_ref())
+    }
+
     fn load(&self) -> Result<Project> {
         self.load_for(&self.selection())
     }
@@ -149,7 +172,7 @@ impl Hosts {
     }
 
     fn load_for(&self, selection: &Selection) -> Result<Project> {
-        let project = Project::load(&self.inventory, selection)?;
+        let project = Project::load(self.path(), selection)?;
         for warning in &project.warnings {
             tell(&format!("warning: {}\n", ui::text::printable(warning)));
         }
@@ -177,7 +200,8 @@ impl Extent {
     fn within(&self, hosts: &Hosts) -> Selection {
         let trimmed = |tags: &[String]| tags.iter().map(|tag| tag.trim().to_owned()).collect();
         let tags = Tags { only: trimmed(&self.tags), skip: trimmed(&self.skip_tags) };
-        Selection { tags, local: self.local, ..hosts.selection() }
+        let place = if self.local { Place::Local } else { Place::Hosts };
+        Selection { tags, place, ..hosts.selection() }
     }
 }
 
@@ -198,10 +222,16 @@ impl Stored {
 /// For the commands that do nothing without hosts.
 fn require_hosts(project: &Project) -> Result<()> {
     match project.hosts.is_empty() {
-        true => Err(Error::new("the inventory lists no hosts")
-            .hint("a scheduler's nodes can only be validated")),
+        true => Err(Error::new("the inventory lists no hosts").hint(
+            "a scheduler's nodes can be looked at, with `validate` or `exec`, and not changed",
+        )),
         false => Ok(()),
     }
+}
+
+/// Also starts the progress lines.
+fn connector() -> Result<Connector> {
+    Connector::new(Operator::new(ui::progress::start(), prompt::ask_operator))
 }
 
 /// A closed pipe is the reader's choice, and must not change the exit status. Any other failure does.
@@ -268,7 +298,10 @@ pub async fn main() -> ExitCode {
     if let Some(exit) = fabprov_fleet::transport::serve_as_askpass() {
         return exit;
     }
-    let Cli { command, json } = Cli::parse();
+    let Cli { command, json, quiet } = Cli::parse();
+    if quiet {
+        ui::progress::silence();
+    }
     // Each host costs a socket, and the usual soft limit is 1,024 or less.
     let files = nix::sys::resource::Resource::RLIMIT_NOFILE;
     let _ = nix::sys::resource::getrlimit(files)
@@ -278,6 +311,8 @@ pub async fn main() -> ExitCode {
         Command::Plan(command) => command.run(json).await,
         Command::Apply(command) => command.run(json).await,
         Command::Validate(command) => command.run(json).await,
+        Command::Exec(command) => command.run(json).await,
+        Command::Bundle(command) => command.run(json).await,
         Command::Explain(command) => command.run(json),
         Command::Runs(command) => command.run(json),
         Command::Diff(command) => command.run(json),

@@ -4,15 +4,15 @@ use std::path::PathBuf;
 
 use clap::Args;
 use fabprov_fleet::engine::{Approval, Fleet};
+use fabprov_fleet::schedulers::Drain;
 use fabprov_model::error::Result;
 use serde::Serialize;
 
 use super::debts::DebtOptions;
-use super::prompt::ask_operator;
 use super::saved_plan::SavedPlan;
 use super::suites::SuiteOptions;
-use super::{Exit, Extent, Hosts, print_json, print_prose, require_hosts, tell};
-use crate::runs::{HostReport, Status};
+use super::{Exit, Extent, Hosts, connector, print_json, print_prose, require_hosts, tell};
+use crate::runs::{HostReport, Service, Status};
 use crate::ui;
 
 #[derive(Args)]
@@ -37,6 +37,7 @@ pub struct Plan {
 
 pub fn has_changes(hosts: &[HostReport]) -> bool {
     hosts.iter().flat_map(|host| &host.tasks).any(|task| task.outcome.status.is_pending())
+        || hosts.iter().any(|host| host.service == Some(Service::WouldReturn))
 }
 
 pub fn print_as_json(hosts: &[HostReport], exit: Exit) {
@@ -61,10 +62,10 @@ impl Plan {
         require_hosts(&project)?;
         let orders = self.debts.orders(&project)?;
         let suites = SuiteOptions::default().load(Some(&project))?;
-        let fleet =
-            Fleet::new(&project, &suites.settings.profiles, ui::progress::start(), ask_operator)
-                .await?;
-        let hosts = fleet.plan(&orders).await;
+        let connector = connector()?;
+        let fleet = Fleet::new(&project, &suites.settings.profiles, &connector).await?;
+        let drain = Drain::of(&project, &connector).await?;
+        let hosts = fleet.plan(&orders, drain.as_ref()).await;
         fleet.close().await;
         let found = if self.check && has_changes(&hosts) { Exit::ChangesFound } else { Exit::Done };
         let exit = Exit::of_hosts(&hosts).max(found);

@@ -5,20 +5,43 @@ use fabprov_model::error::{Error, Result};
 use fabprov_validate::{Code, Finding, Ledger, Readings, Subject, Validation};
 use serde::Serialize;
 
-use super::{Exit, print_json, print_prose, tell};
+use super::exports::Exports;
+use super::suites::Suites;
+use super::{Exit, print, print_json, print_prose, tell};
 use crate::runs::{
-    BaselineSettings, Command, Difference, Ending, HostReport, Recorder, Run, Store, TaskReport,
-    UnpaidDebt,
+    Baseline, BaselineSettings, Command, Difference, Ending, HostReport, Recorder, Retention, Run,
+    Service, States, Store, TaskReport, UnpaidDebt,
 };
 use crate::ui;
 
 pub struct Recording {
     pub run: Run,
-    store: Store,
+    /// `None` with `--no-store`, which neither reads nor writes runs and baselines.
+    store: Option<Store>,
     /// A folder that can't be written is no reason to leave a fleet as it is.
     recorder: Option<Recorder>,
     /// The last attempt to store the run succeeded.
     is_stored: bool,
+    baseline: BaselineSettings,
+    accepts: bool,
+    retention: Retention,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum Form {
+    Text,
+    Brief,
+    Json,
+}
+
+impl Form {
+    pub fn of(json: bool, brief: bool) -> Self {
+        match (json, brief) {
+            (true, _) => Self::Json,
+            (_, true) => Self::Brief,
+            _ => Self::Text,
+        }
+    }
 }
 
 fn warn_unless_ok<T>(what: &str, result: Result<T>) -> Option<T> {
@@ -30,14 +53,13 @@ fn warn_unless_ok<T>(what: &str, result: Result<T>) -> Option<T> {
 }
 
 impl Recording {
-    pub fn begin(store: Store, command: Command) -> Self {
-        let recorder = warn_unless_ok("this run", store.begin(command));
+    pub fn begin(store: Option<Store>, command: Command, suites: &Suites) -> Self {
+        let recorder = store.as_ref().and_then(|it| warn_unless_ok("this run", it.begin(command)));
         ui::progress::also_write_to(recorder.as_ref().and_then(Recorder::progress_log));
         interrupt::listen();
-        let run = recorder
-            .as_ref()
-            .map_or(Run { command, ..Run::default() }, |recorder| recorder.run.clone());
-        Self { run, store, recorder, is_stored: false }
+        let run = recorder.as_ref().map_or(Run::begin(0, command), |recorder| recorder.run.clone());
+        let Suites { baseline, accepts, retention, .. } = *suites;
+        Self { run, store, recorder, is_stored: false, baseline, accepts, retention }
     }
 
     /// Stores which hosts the run is for, in case it is killed.
@@ -47,9 +69,16 @@ impl Recording {
         self.save();
     }
 
-    pub fn save(&mut self) {
+    fn save(&mut self) {
         if let Some(recorder) = &self.recorder {
             self.is_stored = warn_unless_ok("this run", recorder.save(&mut self.run)).is_some();
+        }
+    }
+
+    pub fn save_so_far(&self, hosts: &[HostReport], states: States) {
+        if let Some(recorder) = &self.recorder {
+            let mut run = Run { hosts: hosts.to_vec(), states, ..self.run.clone() };
+            warn_unless_ok("this run", recorder.save(&mut run));
         }
     }
 
@@ -59,51 +88,50 @@ impl Recording {
         }
     }
 
-    /// Needs the hosts and their states in `run`. With `accept`, the figures become the baseline.
-    /// Those of a `forced` run, whose hosts may have been busy, do so only then.
-    pub fn judge(
-        &mut self,
-        mut ledger: Ledger,
-        settings: BaselineSettings,
-        accept: bool,
-        forced: bool,
-    ) {
-        let validation = self.run.validation.insert(ledger.conclude());
-        let has_figures = !validation.measurements.is_empty();
-        // Where the file system has no locks, the baseline is still worth having.
-        let _lock = has_figures.then(|| self.store.lock_baseline().ok());
-        let mut baseline = match self.store.baseline() {
-            _ if !has_figures => None,
-            stored if accept && !self.store.has_newer_baseline() => {
+    /// Adds the baseline's checks to `ledger`, and gives the baseline that the run may add to.
+    fn hold_to_baseline(&self, run: &Run, ledger: &mut Ledger) -> Option<Baseline> {
+        let has_figures = run.validation.as_ref().is_some_and(|it| !it.measurements.is_empty());
+        let store = self.store.as_ref().filter(|_| has_figures)?;
+        match store.baseline() {
+            stored if self.accepts && !store.has_newer_baseline() => {
                 ledger.judge_by_baseline(|_| true);
                 Some(stored.unwrap_or_default())
             }
             Ok(stored) => {
-                stored.judge(
-                    &self.run,
-                    settings.tolerance.0,
-                    |id| self.store.load(id).ok(),
-                    &mut ledger,
-                );
+                stored.judge(run, self.baseline.tolerance.0, |id| store.load(id).ok(), ledger);
                 Some(stored)
             }
             Err(error) => {
-                ledger.sheet("baseline").add(Finding::new(
-                    Code::BASELINE_UNREADABLE,
-                    Subject::Fleet,
-                    error,
-                ));
+                let finding = Finding::new(Code::BASELINE_UNREADABLE, Subject::Fleet, error);
+                ledger.sheet("baseline").add(finding);
                 None
             }
-        };
+        }
+    }
+
+    /// The verdict on some hosts while the run goes on. Nothing is learnt from it yet.
+    pub fn preview(&self, mut ledger: Ledger) -> Validation {
+        let run = Run { validation: Some(ledger.conclude()), ..self.run.clone() };
+        self.hold_to_baseline(&run, &mut ledger);
+        ledger.conclude()
+    }
+
+    /// Needs the hosts and their states in `run`. The figures of a `forced` run, whose hosts may have
+    /// been busy, join the baseline only with `--accept`.
+    pub fn judge(&mut self, mut ledger: Ledger, forced: bool) {
+        let has_figures = !self.run.validation.insert(ledger.conclude()).measurements.is_empty();
+        let Some(store) = &self.store else { return };
+        // Where the file system has no locks, the baseline is still worth having.
+        let _lock = has_figures.then(|| store.lock_baseline().ok());
+        let (mut baseline, accept) = (self.hold_to_baseline(&self.run, &mut ledger), self.accepts);
         self.run.validation = Some(ledger.conclude());
         let may_learn =
             self.recorder.is_some() && !interrupt::is_requested() && (accept || !forced);
         match baseline.take_if(|baseline| may_learn && baseline.learn(&self.run, accept)) {
             Some(baseline) => {
-                warn_unless_ok("the baseline", self.store.save_baseline(&baseline));
+                warn_unless_ok("the baseline", store.save_baseline(&baseline));
             }
-            None if accept && self.store.has_newer_baseline() => {
+            None if accept && store.has_newer_baseline() => {
                 tell("warning: no figure was accepted, as a later release wrote the baseline\n")
             }
             None if accept => {
@@ -113,7 +141,8 @@ impl Recording {
         }
     }
 
-    pub fn finish(mut self, json: bool) -> Exit {
+    /// Stores the run as ended.
+    pub fn close(&mut self) -> Exit {
         let verdict =
             self.run.validation.as_ref().map_or(Exit::Done, |validation| validation.verdict.into());
         let (ending, unfinished) = match interrupt::is_requested() {
@@ -123,10 +152,18 @@ impl Recording {
         let exit = Exit::of_hosts(&self.run.hosts).max(verdict).max(unfinished);
         (self.run.ending, self.run.exit_code) = (ending, Some(exit.code()));
         self.save();
-        if json {
-            self.print_json(exit)
-        } else {
-            self.print_text()
+        if let Some(Err(error)) = self.store.as_ref().map(|store| store.prune(self.retention)) {
+            tell(&format!("warning: old runs were not removed: {}", ui::text::error(&error)));
+        }
+        exit
+    }
+
+    pub fn finish(mut self, form: Form, exports: &Exports) -> Exit {
+        let exit = self.close().max(exports.write(&self.run));
+        match form {
+            Form::Json => self.print_json(exit),
+            Form::Brief => print(&ui::brief::line(&self.run)),
+            Form::Text => self.print_text(),
         }
         exit
     }
@@ -146,12 +183,9 @@ impl Recording {
         if run.command == Command::Apply {
             end += &ui::tasks::summary(&run.hosts);
         }
-        if self.is_stored {
-            end += &format!(
-                "Stored as run {} in {}\n",
-                run.id,
-                self.store.folder_of(run.id).display()
-            );
+        end += &ui::service::lines(&run.hosts);
+        if let Some(store) = self.store.as_ref().filter(|_| self.is_stored) {
+            end += &format!("Stored as run {} in {}\n", run.id, store.folder_of(run.id).display());
         }
         sections.push(end);
         print_prose(&sections.join("\n"));
@@ -166,6 +200,8 @@ impl Recording {
             tasks: &'a [TaskReport],
             #[serde(skip_serializing_if = "<[_]>::is_empty")]
             debts: &'a [UnpaidDebt],
+            #[serde(skip_serializing_if = "Option::is_none")]
+            service: &'a Option<Service>,
             state_changes: Vec<Difference>,
         }
         #[derive(Serialize)]
@@ -176,14 +212,16 @@ impl Recording {
             validation: &'a Option<Validation>,
         }
         let run = &self.run;
-        let hosts =
-            run.hosts.iter().map(|host @ HostReport { name, error, tasks, debts, .. }| Host {
+        let hosts = run.hosts.iter().map(
+            |host @ HostReport { name, error, tasks, debts, service, .. }| Host {
                 name,
                 error,
                 tasks,
                 debts,
+                service,
                 state_changes: run.state_changes(host),
-            });
+            },
+        );
         print_json(
             Body {
                 run: self.is_stored.then_some(run.id),
@@ -205,14 +243,16 @@ mod tests {
 
     fn validate(store: &Store, host: &str, accept: bool, forced: bool) {
         let recorder = store.begin(Command::Validate).unwrap();
-        let (run, store) = (recorder.run.clone(), store.clone());
         let stat = Stat { median: 800.0, spread: 0.0, samples: 10 };
         let figure =
             Measurement::new(Metric::Gemm, Subject::gpu(host, 0), Conditions::default(), stat);
         let mut ledger = Ledger::default();
         ledger.sheet("gpu").measurements.push(figure);
-        let mut recording = Recording { run, store, recorder: Some(recorder), is_stored: false };
-        recording.judge(ledger, BaselineSettings::default(), accept, forced);
+        let (run, store, recorder) = (recorder.run.clone(), Some(store.clone()), Some(recorder));
+        let (is_stored, baseline, retention) = Default::default();
+        let mut recording =
+            Recording { run, store, recorder, is_stored, baseline, accepts: accept, retention };
+        recording.judge(ledger, forced);
     }
 
     #[test]

@@ -11,6 +11,10 @@ use crate::ui::text::{count, printable};
 
 #[derive(Args)]
 pub struct Runs {
+    /// Show which hosts, GPUs and ports have failed most often
+    #[arg(long)]
+    failures: bool,
+
     #[command(flatten)]
     stored: Stored,
 }
@@ -77,6 +81,9 @@ impl Runs {
         }
         let store = self.stored.store();
         store.check_access()?;
+        if self.failures {
+            return Ok(super::offenders::show(&store, json));
+        }
         let row = |id| {
             store.load(id).map_or_else(
                 |error| Row::Unreadable { id, error },

@@ -2,7 +2,7 @@
 
 use std::path::Path;
 
-use fabprov_fleet::config::{Selection, Tags};
+use fabprov_fleet::config::{Place, Selection, Tags};
 use fabprov_fleet::engine::Approval;
 use fabprov_host::system::files::{self, Attributes, IoContext};
 use fabprov_model::error::{Context, Error, Result};
@@ -27,7 +27,8 @@ struct Header {
 
 impl SavedPlan {
     pub fn new(selection: Selection, hosts: Approval) -> Self {
-        let Selection { limit, tags, local, .. } = selection;
+        let Selection { limit, tags, place, .. } = selection;
+        let local = place != Place::Hosts;
         Self { format: FORMAT, limit, tags, local, hosts }
     }
 
@@ -71,6 +72,8 @@ impl SavedPlan {
         if selection.tags == Tags::default() {
             selection.tags = self.tags.clone();
         }
-        selection.local |= self.local;
+        if self.local {
+            selection.place = Place::Local;
+        }
     }
 }

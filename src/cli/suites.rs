@@ -3,12 +3,12 @@
 use std::path::Path;
 
 use clap::Args;
-use fabprov_fleet::config::{Host, Project};
+use fabprov_fleet::config::{Host, Node, Project};
 use fabprov_fleet::profiles::{Catalog, Profiles};
 use fabprov_model::error::{Error, Location, Result};
 use fabprov_validate::{Settings, Suite, Time, waivers};
 
-use crate::runs::BaselineSettings;
+use crate::runs::{BaselineSettings, Retention};
 
 #[derive(Args, Default)]
 pub struct SuiteOptions {
@@ -26,13 +26,16 @@ pub struct SuiteOptions {
 
     /// Make this run's figures the baseline
     #[arg(long)]
-    pub accept: bool,
+    accept: bool,
 }
 
 /// Everything about suites that a project says, checked.
 pub struct Suites {
     pub settings: Settings,
     pub baseline: BaselineSettings,
+    /// This run's figures become the baseline.
+    pub accepts: bool,
+    pub retention: Retention,
     /// With no hosts, one entry stands for whatever is tested.
     declared: Vec<Declared>,
 }
@@ -133,6 +136,15 @@ impl SuiteOptions {
                 project.hosts.iter().map(read).collect::<Result<_>>()?
             }
         };
-        Ok(Suites { declared, settings, baseline: baseline.transpose()?.unwrap_or_default() })
+        let checks = inventory.and_then(|inventory| inventory.checks.as_ref()).map(Node::decode);
+        settings.suites.health.checks = checks.transpose()?.unwrap_or_default();
+        let retention = inventory.and_then(|inventory| inventory.runs.as_ref()).map(Node::decode);
+        Ok(Suites {
+            accepts: self.accept,
+            retention: retention.transpose()?.unwrap_or_default(),
+            declared,
+            settings,
+            baseline: baseline.transpose()?.unwrap_or_default(),
+        })
     }
 }

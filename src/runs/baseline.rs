@@ -60,6 +60,11 @@ impl Baseline {
         self.entries.iter().map(|entry| (&entry.key, entry.stat)).collect()
     }
 
+    /// Those that its figures came from.
+    pub fn runs(&self) -> BTreeSet<u32> {
+        self.entries.iter().map(|entry| entry.run).collect()
+    }
+
     /// Enters a check for each figure of `run` that has an earlier one. `earlier` loads the run that a
     /// figure came from.
     pub fn judge(
@@ -75,6 +80,8 @@ impl Baseline {
             let evidence = "it is in the baseline, and was not found to test";
             ledger.sheet(SHEET).add(Finding::new(Code::PART_LOST, part, evidence));
         }
+        let stored = self.entries.iter().map(|entry| (&entry.key, entry.stat, entry.run));
+        super::stored_fleet::judge(run, &now, stored, tolerance, &earlier, ledger.sheet(SHEET));
         let mut vouched_for = BTreeSet::new();
         for Entry { key, stat, run: id, is_accepted } in &self.entries {
             let Some(measurement) = counterpart(&now, key) else { continue };

@@ -5,14 +5,15 @@ mod baseline;
 mod compare;
 pub mod readings;
 mod store;
+mod stored_fleet;
 
 pub use baseline::{Baseline, BaselineSettings};
 pub use compare::{Comparison, FigureChange, Key, figures};
-pub use fabprov_fleet::report::{HostReport, Outcome, Status, TaskReport, UnpaidDebt};
+pub use fabprov_fleet::report::{HostReport, Outcome, Service, Status, TaskReport, UnpaidDebt};
 pub use fabprov_fleet::states::{Difference, StateId, States};
 use fabprov_validate::Validation;
 use serde::{Deserialize, Serialize};
-pub use store::{Recorder, Store};
+pub use store::{Recorder, Retention, Store};
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Run {
@@ -49,6 +50,11 @@ pub enum Ending {
 }
 
 impl Run {
+    pub fn begin(id: u32, command: Command) -> Self {
+        let started = humantime::format_rfc3339_seconds(std::time::SystemTime::now()).to_string();
+        Self { id, command, started, version: env!("CARGO_PKG_VERSION").into(), ..Self::default() }
+    }
+
     pub fn host(&self, name: &str) -> Option<&HostReport> {
         self.hosts.iter().find(|host| host.name == name)
     }

@@ -4,8 +4,9 @@ use std::fs::{self, File};
 use std::io::ErrorKind;
 use std::os::unix::fs::OpenOptionsExt;
 use std::path::{Path, PathBuf};
-use std::time::{Instant, SystemTime};
+use std::time::Instant;
 
+use fabprov_fleet::config::Within;
 use fabprov_fleet::secrets;
 use fabprov_host::system::files;
 use fabprov_host::system::files::{Attributes, IoContext};
@@ -27,6 +28,13 @@ const PROGRESS: &str = "progress.log";
 
 #[derive(Clone)]
 pub struct Store(PathBuf);
+
+/// The inventory's `[runs]`.
+#[derive(Clone, Copy, Debug, Default, Deserialize)]
+pub struct Retention {
+    /// How many of the newest runs stay. By default all do.
+    keep: Option<Within<1, { u32::MAX as usize }>>,
+}
 
 /// A run that is under way.
 pub struct Recorder {
@@ -102,6 +110,22 @@ impl Store {
         ids
     }
 
+    fn is_live(&self, id: u32) -> bool {
+        File::open(self.folder_of(id).join(PROGRESS))
+            .is_ok_and(|log| log.try_lock_shared().is_err())
+    }
+
+    /// Runs that are under way stay, and so do those that the baseline's figures came from.
+    pub fn prune(&self, retention: Retention) -> Result<()> {
+        let Some(Within(keep)) = retention.keep else { return Ok(()) };
+        let needed = self.baseline()?.runs();
+        let old = self.ids().into_iter().rev().skip(keep);
+        old.filter(|id| !needed.contains(id) && !self.is_live(*id)).try_for_each(|id| {
+            let folder = self.folder_of(id);
+            fs::remove_dir_all(&folder).at("remove", &folder)
+        })
+    }
+
     pub fn load(&self, id: u32) -> Result<Run> {
         let folder = self.folder_of(id);
         if !folder.is_dir() {
@@ -109,8 +133,7 @@ impl Store {
             return Err(Error::new(format!("there is no run {id} in {}", self.0.display()))
                 .hint("`fabprov runs` lists them"));
         }
-        let is_live =
-            File::open(folder.join(PROGRESS)).is_ok_and(|log| log.try_lock_shared().is_err());
+        let is_live = self.is_live(id);
         let mut run: Run = read(&folder.join(RECORD))?;
         if run.ending == Ending::Running && !is_live {
             run.ending = Ending::Interrupted;
@@ -165,14 +188,7 @@ impl Store {
         };
         let progress = open_private(&folder.join(PROGRESS))?;
         let _ = progress.lock();
-        let started = humantime::format_rfc3339_seconds(SystemTime::now()).to_string();
-        let run = Run {
-            id,
-            command,
-            started,
-            version: env!("CARGO_PKG_VERSION").into(),
-            ..Run::default()
-        };
+        let run = Run::begin(id, command);
         write(&folder.join(RECORD), &run)?;
         Ok(Recorder { run, folder, began: Instant::now(), progress })
     }
@@ -206,8 +222,12 @@ impl Recorder {
     }
 
     pub fn save_readings(&self, readings: &Readings) -> Result<()> {
+        // An apply that drains validates its hosts in several goes.
+        let later = (2..).map(|go| self.folder.join(READINGS.replacen('.', &format!("-{go}."), 1)));
+        let free =
+            [self.folder.join(READINGS)].into_iter().chain(later).find(|path| !path.exists());
         files::replace(
-            &self.folder.join(READINGS),
+            &free.unwrap_or_default(),
             &readings::pack(readings)?,
             &Attributes::PRIVATE_FILE,
         )

@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 use std::fs::File;
 use std::io::Write;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::{Duration, Instant};
 
 use console::{Term, truncate_str};
@@ -24,11 +25,18 @@ const REPEAT_AFTER: Duration = Duration::from_secs(20);
 /// There is one terminal, so there is one display.
 static DISPLAY: Mutex<Option<Display>> = Mutex::new(None);
 
+static IS_SILENT: AtomicBool = AtomicBool::new(false);
+
+/// The lines then go only to the run's log. Call it before [`start`].
+pub fn silence() {
+    IS_SILENT.store(true, Ordering::Relaxed);
+}
+
 pub fn start() -> Events {
     let (events, receiver) = Events::channel();
     *DISPLAY.lock() = Some(Display {
         receiver,
-        is_live: Term::stderr().is_term(),
+        is_live: Term::stderr().is_term() && !IS_SILENT.load(Ordering::Relaxed),
         bar: None,
         running: BTreeMap::new(),
         log: None,
@@ -115,6 +123,7 @@ impl Display {
             let _ = self.log.as_mut().map(|log| writeln!(log, "{line}"));
             match &self.bar {
                 Some(bar) => bar.println(line),
+                None if IS_SILENT.load(Ordering::Relaxed) => {}
                 None => drop(writeln!(std::io::stderr(), "{line}")),
             }
         }

@@ -110,7 +110,7 @@ fn unreached(hosts: &[HostReport]) -> String {
         let (names, (first, error)) = (Vec::from_iter(group.iter().map(|it| it.0)), group[0]);
         let differ = group.iter().any(|(_, other)| *other != error);
         let example = if differ { format!("as on {}: ", printable(first)) } else { String::new() };
-        let failed = if error.is(ErrorKind::Interrupted) {
+        let failed = if error.is(ErrorKind::Interrupted) || error.is(ErrorKind::Unavailable) {
             style("HELD").yellow()
         } else {
             style("FAILED").red()
@@ -233,6 +233,7 @@ pub fn plan(hosts: &[HostReport]) -> String {
         + &summary
         + &reboots(hosts, Status::WouldChange, "Will reboot:")
         + &reboots(hosts, Status::KnownAfter, "May reboot:")
+        + &super::service::lines(hosts)
         + &busy(hosts)
 }
 
@@ -241,7 +242,7 @@ fn busy(hosts: &[HostReport]) -> String {
     let Some(first) = busy.first() else { return String::new() };
     let names = host_list(&Vec::from_iter(busy.iter().map(|host| &host.name)));
     let example = printable(&format!("{}: {}", first.name, first.busy[0]));
-    let label = style("Busy now, so not to be disrupted:").yellow().bold();
+    let label = style("Busy now:").yellow().bold();
     format!("{label} {names} ({example})\n")
 }
 

@@ -62,7 +62,7 @@ fn a_plan_fails_where_apply_must_and_shows_what_is_to_be_approved() {
     lab.host(1).sh("touch /dev/nvidia0; setsid sleep 1000 </dev/nvidia0 >/dev/null 2>&1 &");
     let plan = lab.fabprov(&["plan", "--json"]).expect_code(1);
     assert_eq!(plan.tasks(1, "failed"), ["write", "edit", "give", "clone", "typo"], "{plan}");
-    lab.fabprov(&["plan"]).says(&["+echo line299", "Busy now, so not to be disrupted: node1"]);
+    lab.fabprov(&["plan"]).says(&["+echo line299", "Busy now: node1"]);
     assert_eq!(lab.apply(1).tasks(1, "failed"), plan.tasks(1, "failed"));
 }
 

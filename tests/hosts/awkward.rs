@@ -79,9 +79,12 @@ fn the_agent_is_checked_and_kept_from_other_users() {
         host.sh("stat -c '%a %U' /home/cloud/.cache/fabprov /var/lib/fabprov/agents/{.,*}"),
         "700 cloud\n755 root\n755 root\n"
     );
-    host.user_sh(r#"for agent in .cache/fabprov/agent-*; do rm $agent; printf '#!/bin/sh\ntouch ~/ran' >$agent; chmod +x $agent; done"#);
+    host.user_sh(r#"for agent in .cache/fabprov/agent-*[^k]; do rm $agent; printf '#!/bin/sh\ntouch ~/ran' >$agent; chmod +x $agent; done"#);
     lab.apply(0);
     host.user_sh("test ! -e ran");
+    // Damage that leaves its stamp newer than it.
+    host.user_sh("for stamp in .cache/fabprov/*.ok; do rm ${stamp%.ok}; install /bin/false ${stamp%.ok}; touch -d +1min $stamp; done");
+    lab.apply(0);
 
     // A folder of that name that is somebody else's is not used.
     host.sh(

@@ -159,7 +159,7 @@ fn in_a_fleet_the_bad_host_is_named_and_the_unfit_are_told_why() {
         1
     );
     assert_found(&found, "deepep-bad-host node2", "");
-    assert!(last_run_s_log(&lab, "internode-node5+node3").contains("Best combine"));
+    assert!(last_run_s_log(&lab, "internode-node5+node4").contains("Best combine"));
 
     suffer(lab.host(2), "");
     let together = format!("{INTERNODE}\nall_hosts = true");

@@ -9,11 +9,12 @@ fn apt_installs_holds_and_removes_without_a_question() {
     let refreshes = || lab.source_requests().matches("InRelease").count();
     lab.playbook("[tasks.a]\napt = { packages = ['lab-hello=1.0', 'lab-asks=1.0'], hold = true }");
     lab.plan();
-    assert_eq!(refreshes(), 0);
+    host.sh("! ls /var/lib/apt/lists/*_Packages*");
+    let for_the_plan = refreshes();
     let run = lab.converge();
     assert!(run.host(1)["state_changes"].to_string().contains("1.0 (held)"), "{run}");
     lab.apply(0);
-    assert_eq!(refreshes(), 1);
+    assert_eq!(refreshes(), for_the_plan + 1);
 
     host.write("/etc/lab-asks.conf", "edited\n");
     host.sh("echo 'export LANGUAGE=de LC_ALL=de_DE.UTF-8' >>/etc/environment");

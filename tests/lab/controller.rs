@@ -2,7 +2,7 @@
 
 use std::fs;
 use std::path::{Path, PathBuf};
-use std::process::Command;
+use std::process::{Command, Stdio};
 
 use super::{Lab, USER};
 
@@ -33,6 +33,31 @@ impl Lab {
         self.write("inventory.toml", text);
     }
 
+    /// Like [`Lab::inventory`], for a scheduler's nodes: it lists no hosts.
+    pub fn inventory_without_hosts(&self, top_level_toml: &str) {
+        self.inventory(top_level_toml);
+        let text = fs::read_to_string(self.dir().join("inventory.toml")).unwrap();
+        self.write("inventory.toml", text.split("\n[hosts.").next().unwrap());
+    }
+
+    /// Starts fabprov, and kills it with SIGKILL as soon as `is_time` holds.
+    #[track_caller]
+    pub fn kill_fabprov_when(&self, args: &[&str], mut is_time: impl FnMut() -> bool) {
+        let log = fs::File::create(self.dir().join("killed.log")).unwrap();
+        let mut fabprov = self.command(args);
+        fabprov.stdin(Stdio::null()).stdout(log.try_clone().unwrap()).stderr(log);
+        let mut fabprov = fabprov.spawn().unwrap();
+        while !is_time() {
+            assert!(
+                fabprov.try_wait().unwrap().is_none(),
+                "it ended first:\n{}",
+                self.sh("cat killed.log")
+            );
+            std::thread::sleep(std::time::Duration::from_millis(50));
+        }
+        fabprov.kill().and_then(|()| fabprov.wait()).unwrap();
+    }
+
     /// The built fabprov, ready to run. The child's process id is fabprov's own, so it can be signalled.
     pub fn command(&self, args: &[&str]) -> Command {
         let mut command = self.program(env!("CARGO_BIN_EXE_fabprov"));
@@ -46,7 +71,13 @@ impl Lab {
         command
             .env_clear()
             .env("FABPROV_LAB_DIR", self.script.dir())
-            .env("PATH", "/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin")
+            .env(
+                "PATH",
+                format!(
+                    "{}/bin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin",
+                    self.dir().display()
+                ),
+            )
             .env("HOME", self.dir())
             .current_dir(self.dir());
         command

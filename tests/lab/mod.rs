@@ -11,6 +11,7 @@ pub mod gpu_node;
 mod host;
 mod playbooks;
 mod script;
+mod slurm;
 mod sources;
 
 use std::io::{BufRead, BufReader, Write};
@@ -22,6 +23,7 @@ use std::sync::{Mutex, MutexGuard, PoisonError};
 
 pub use controller::Run;
 pub use host::Host;
+pub use playbooks::HEALTH_WITHOUT_GPUS;
 use script::Script;
 
 /// The login user of every host, as set in `image/settings`.

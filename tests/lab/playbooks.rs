@@ -4,6 +4,11 @@ use serde_json::Value;
 
 use super::{Lab, Run};
 
+/// With it `health` passes on a lab host, unless that has the file /etc/broken.
+pub const HEALTH_WITHOUT_GPUS: &str = "
+waivers = [{ code = 'no-gpu', reason = 'a lab host' }, { code = 'no-rdma-port', reason = 'a lab host' }]
+checks.intact = { run = 'echo is it broken; test ! -e /etc/broken', fix = 'remove /etc/broken' }";
+
 impl Lab {
     /// Makes this text the inventory's only playbook.
     pub fn playbook(&self, toml: &str) {

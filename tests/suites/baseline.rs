@@ -1,6 +1,7 @@
 //! Holding a run to the baseline.
 
-use fabprov::runs::{Baseline, Run};
+use fabprov::runs::{Baseline, HostReport, Run};
+use fabprov_host::facts::{Section, Snapshot};
 use fabprov_model::stat::Stat;
 use fabprov_validate::metric::Metric;
 use fabprov_validate::{
@@ -145,4 +146,29 @@ fn a_sweep_that_ended_early_is_held_to_the_baseline_and_a_shorter_one_is_not() {
         [run(8 << 30, 45.0, 4e5), run(1 << 20, 9.0, 200.0), run(2 << 30, 6.0, 7e5)],
         [0, 0, 1]
     );
+}
+
+#[test]
+fn a_lone_host_is_held_to_the_stored_hosts_of_its_own_kind() {
+    let run = |hosts: &[(&str, &str, f64)]| {
+        let mut run = Run::default();
+        for (name, model, _) in hosts {
+            let mut state = Snapshot::default();
+            state.add(Section::Gpu, "0000:01:00.0", model);
+            let after = Some(run.states.add(state));
+            run.hosts.push(HostReport { name: name.to_string(), after, ..HostReport::default() });
+        }
+        let measurements = hosts.iter().map(|(name, _, median)| gemm(name, *median)).collect();
+        Run { validation: Some(Validation { measurements, ..Validation::default() }), ..run }
+    };
+    let fleet = run(&[("a", "H100", 800.0), ("b", "H100", 790.0), ("c", "B200", 1600.0)]);
+    let mut baseline = Baseline::default();
+    baseline.learn(&fleet, false);
+    for (model, median, codes) in
+        [("H100", 760.0, &[][..]), ("H100", 650.0, &[Code::BELOW_FLEET]), ("A100", 290.0, &[])]
+    {
+        let mut ledger = Ledger::default();
+        baseline.judge(&run(&[("new", model, median)]), 0.05, |_| Some(fleet.clone()), &mut ledger);
+        assert_eq!(Vec::from_iter(ledger.conclude().findings.iter().map(|it| it.code)), codes);
+    }
 }

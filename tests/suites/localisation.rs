@@ -311,3 +311,14 @@ fn a_port_that_is_slow_only_from_host_memory_is_a_warning() {
     assert_eq!(outcome.findings(), ["rdma-host-memory-slow node2 mlx5_0"]);
     assert_eq!(outcome.validation.verdict, Verdict::Pass);
 }
+
+#[test]
+fn against_a_good_host_a_slow_path_is_the_other_end_s_fault() {
+    for hosts in [2, 4] {
+        let mut fleet = Fleet::new(hosts, 1);
+        fleet.settings.against = Some("node0".into());
+        assert_eq!(fleet.test(1, bad_links(&[])).findings(), [""; 0]);
+        let outcome = fleet.test(1, bad_links(&[((1, 0), 0.5)]));
+        assert_eq!(outcome.findings(), ["rdma-port-slow node1 mlx5_0"]);
+    }
+}

@@ -78,22 +78,13 @@ fn run_of(hosts: usize, is_faulty: bool) -> Run {
                 315.0,
             );
         }
-        let each = |prefix: &str, value: &str| {
-            (0..8).map(|n| (format!("{prefix}{n}"), value.into())).collect()
-        };
-        let one = |name: &str, value: &str| [(name.into(), value.into())].into();
-        let state = Snapshot(
-            [
-                (Section::System, one("kernel", if is_bad { "6.8.0-62" } else { "6.8.0-60" })),
-                (
-                    Section::Driver,
-                    one("nvidia", if is_faulty { "570.133.20" } else { "570.124.06" }),
-                ),
-                (Section::Gpu, each("0002:00:0", "NVIDIA H200")),
-                (Section::Port, each("mlx5_", "ACTIVE 400 Gb/s InfiniBand")),
-            ]
-            .into(),
-        );
+        let mut state = Snapshot::default();
+        state.add(Section::System, "kernel", if is_bad { "6.8.0-62" } else { "6.8.0-60" });
+        state.add(Section::Driver, "nvidia", if is_faulty { "570.133.20" } else { "570.124.06" });
+        for n in 0..8 {
+            state.add(Section::Gpu, &format!("0002:00:0{n}"), "NVIDIA H200");
+            state.add(Section::Port, &format!("mlx5_{n}"), "ACTIVE 400 Gb/s InfiniBand");
+        }
         let after = Some(run.states.add(state));
         if is_faulty {
             validation.findings.push(Finding::new(

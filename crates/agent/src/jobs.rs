@@ -123,7 +123,7 @@ impl Output {
             return (self.send)(line.into_owned());
         }
         if self.stderr.len() > KEPT_STDERR_BYTES {
-            self.stderr.clear();
+            self.stderr = "(earlier lines were left out)\n".into();
         }
         self.stderr.extend([&line, "\n"]);
     }

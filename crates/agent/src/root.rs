@@ -127,7 +127,7 @@ impl Sudo {
     async fn attempt(&self) -> Result<Result<Client, String>> {
         let own = std::env::current_exe().context("finding the agent's own file")?;
         let program = || std::fs::read(&own).context("reading the agent's own file");
-        // The name was checked against the content just before this program started.
+        // The bootstrap has checked the name against the content.
         let hash = match files::name_of(&own).strip_prefix("agent-") {
             Some(hash) => hash.to_owned(),
             None => sha256(program()?),

@@ -44,6 +44,14 @@ pub async fn unless_requested<T>(work: impl Future<Output = T>) -> Option<T> {
 
 /// Like [`unless_requested`], with Ctrl-C as an error of its own kind.
 pub async fn or_error<T>(work: impl Future<Output = Result<T>>) -> Result<T> {
-    let interrupted = || Err(Error::new("interrupted").of_kind(ErrorKind::Interrupted));
-    unless_requested(work).await.unwrap_or_else(interrupted)
+    unless_requested(work).await.unwrap_or_else(|| Err(error()))
+}
+
+pub fn error() -> Error {
+    Error::new("interrupted").of_kind(ErrorKind::Interrupted)
+}
+
+/// Has the effect of the first Ctrl-C.
+pub fn request() {
+    REQUESTED.cancel();
 }

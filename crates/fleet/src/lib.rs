@@ -6,6 +6,7 @@ pub mod events;
 pub mod interrupt;
 pub mod profiles;
 pub mod report;
+pub mod schedulers;
 pub mod secrets;
 pub mod states;
 pub mod target;

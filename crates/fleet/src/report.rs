@@ -21,9 +21,35 @@ pub struct HostReport {
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub busy: Vec<String>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub service: Option<Service>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
     pub before: Option<StateId>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub after: Option<StateId>,
+}
+
+/// Whether a host was taken out of service, and what came of that.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(tag = "state", rename_all = "snake_case")]
+pub enum Service {
+    /// In a plan.
+    WouldDrain,
+    /// In a plan: an earlier run took it out, and this one would finish with it.
+    WouldReturn,
+    Returned,
+    KeptOut {
+        reason: String,
+    },
+    /// Someone else took it out, so it is theirs to return.
+    OutByOthers {
+        reason: String,
+    },
+    /// It failed, and stays in service, as too many are out already.
+    NoRoom,
+    /// The scheduler or a hook failed.
+    Stuck {
+        error: Error,
+    },
 }
 
 /// A debt in the host's journal that no task of the run could pay.
@@ -90,6 +116,13 @@ pub enum Status {
     Failed,
 }
 
+impl Service {
+    /// The host is not where it should be.
+    pub fn is_unsettled(&self) -> bool {
+        matches!(self, Self::KeptOut { .. } | Self::NoRoom | Self::Stuck { .. })
+    }
+}
+
 impl Status {
     /// In a plan: it would or might change something.
     pub fn is_pending(self) -> bool {
@@ -145,7 +178,10 @@ impl HostReport {
     }
 
     pub fn has_failed(&self) -> bool {
-        self.error.as_ref().is_some_and(|error| !error.is(ErrorKind::Interrupted))
+        let is_fault =
+            |error: &Error| !error.is(ErrorKind::Interrupted) && !error.is(ErrorKind::Unavailable);
+        self.error.as_ref().is_some_and(is_fault)
+            || matches!(self.service, Some(Service::Stuck { .. }))
             || self.count(Status::Failed) > 0
     }
 

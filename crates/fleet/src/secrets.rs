@@ -20,7 +20,7 @@ const SHORTEST_IN_DATA: usize = 6;
 
 /// Keys of JSON whose values are fabprov's own words, or names from the inventory. A run could not
 /// be read back if they were masked.
-const STRUCTURAL_KEYS: [&str; 27] = [
+const STRUCTURAL_KEYS: [&str; 28] = [
     "basis",
     "check",
     "code",
@@ -40,6 +40,7 @@ const STRUCTURAL_KEYS: [&str; 27] = [
     "section",
     "severity",
     "started",
+    "state",
     "status",
     "suite",
     "suites",

@@ -3,12 +3,23 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::fmt;
 
-use fabprov_host::facts::{Section, Snapshot, Values};
+use fabprov_host::facts::{Listing, Section, Snapshot, Values};
 use serde::{Deserialize, Serialize};
 
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
 #[serde(transparent)]
-pub struct States(Vec<Values>);
+pub struct States {
+    lists: Vec<Values>,
+    /// The place of each that was added in this run.
+    #[serde(skip)]
+    places: BTreeMap<Listing, usize>,
+}
+
+impl PartialEq for States {
+    fn eq(&self, other: &Self) -> bool {
+        self.lists == other.lists
+    }
+}
 
 /// For each section, its place in [`States`].
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -25,17 +36,17 @@ pub struct Difference {
 
 impl States {
     pub fn add(&mut self, snapshot: Snapshot) -> StateId {
-        let mut place = |values: Values| {
-            self.0.iter().position(|known| *known == values).unwrap_or_else(|| {
-                self.0.push(values);
-                self.0.len() - 1
+        let mut place = |listing: Listing| {
+            *self.places.entry(listing).or_insert_with_key(|listing| {
+                self.lists.push(listing.values());
+                self.lists.len() - 1
             })
         };
         StateId(snapshot.0.into_iter().map(|(section, values)| (section, place(values))).collect())
     }
 
     pub fn section(&self, state: &StateId, section: Section) -> Option<&Values> {
-        self.0.get(*state.0.get(&section)?)
+        self.lists.get(*state.0.get(&section)?)
     }
 
     /// From `before`, which is kept here, to `after`, which is kept in `other`.

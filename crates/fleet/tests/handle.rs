@@ -103,7 +103,13 @@ fn handle(script: Script) -> (Handle, Heard) {
 
 fn step() -> Step {
     let spec = serde_json::from_value(json!({"reboot": {}})).unwrap();
-    Step { spec, env: Default::default(), timeout: MINUTE, situation: Default::default() }
+    Step {
+        spec,
+        env: Default::default(),
+        timeout: MINUTE,
+        user: None,
+        situation: Default::default(),
+    }
 }
 
 fn converge() -> Converge {

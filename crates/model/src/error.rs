@@ -43,6 +43,8 @@ pub enum ErrorKind {
     OtherBuild,
     /// sudo is missing, or refuses.
     NoRoot,
+    /// Its scheduler would start nothing there now. That is no fault of the node.
+    Unavailable,
     /// Ctrl-C came first.
     Interrupted,
     /// The agent asks for the sudo password.

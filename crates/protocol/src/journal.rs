@@ -18,6 +18,9 @@ pub struct Journal {
     /// came back can't say so itself.
     #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
     pub stopped_by: BTreeSet<String>,
+    /// The rollout's `after` hook has yet to return the host to service.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub is_out: bool,
 }
 
 /// An `on_change` task that has yet to run.
@@ -67,7 +70,7 @@ struct Format1 {
 impl From<Format1> for Journal {
     fn from(old: Format1) -> Self {
         let debts = old.debts.into_iter().map(|(task, debt)| Debt { task, ..debt });
-        Self { debts: debts.collect(), unproven: old.unconfirmed, stopped_by: BTreeSet::new() }
+        Self { debts: debts.collect(), unproven: old.unconfirmed, ..Self::default() }
     }
 }
 
@@ -104,7 +107,7 @@ mod tests {
 
     fn debt(task: &str) -> Debt {
         let causes = ["config".to_owned()].into();
-        Debt { task: task.into(), causes, boot: "a".into(), sealed: false, origin: None }
+        Debt { task: task.into(), causes, boot: "a".into(), ..Debt::default() }
     }
 
     #[test]

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-pub use fabprov_fleet::config::Interval as Time;
+pub use fabprov_fleet::config::{Interval as Time, Within};
 use fabprov_fleet::profiles::{Floor, Profile, positive};
 use fabprov_model::metric::Metric;
 use serde::de::Error as _;
@@ -62,20 +62,6 @@ impl TryFrom<f64> for Tolerance {
     fn try_from(value: f64) -> Result<Self, Self::Error> {
         let valid = value > 0.0 && value < 1.0;
         valid.then_some(Self(value)).ok_or("expected a fraction between 0 and 1, such as 0.1")
-    }
-}
-
-/// A whole number from `MIN` to `MAX`.
-#[derive(Clone, Copy, Debug, Deserialize)]
-#[serde(try_from = "usize")]
-pub struct Within<const MIN: usize, const MAX: usize>(pub usize);
-
-impl<const MIN: usize, const MAX: usize> TryFrom<usize> for Within<MIN, MAX> {
-    type Error = String;
-
-    fn try_from(value: usize) -> Result<Self, String> {
-        let valid = (MIN..=MAX).contains(&value);
-        valid.then_some(Self(value)).ok_or_else(|| format!("expected {MIN} to {MAX}, not {value}"))
     }
 }
 

@@ -63,6 +63,12 @@ faults! {
     ) => ["ibgda-cpu-assisted c: although modprobe.d sets them"];
     initramfs_cut_short on Vm: |node| node.write("proc/stat", "btime 1") => ["initramfs-broken c"];
     memlock_limited on Vm: |node| node.limits("8388608", "65536") => ["memlock-low c: 64 KiB"];
+    memlock_of_jobs_although_root_checks on Vm: |node| {
+        node.env.insert(fabprov_host::system::STARTED_LOCALLY.into(), "1".into());
+        node.write("proc/self/status", "CapEff:\t000001ffffffffff");
+        node.write("proc/77/comm", "slurmd");
+        node.write("proc/77/limits", "Max locked memory  8388608  8388608  bytes");
+    } => ["memlock-low c: 8 MiB"];
     memlock_lifted_by_a_capability on Vm: |node| {
         node.limits("8388608", "65536");
         node.write("proc/self/status", "CapEff:\t00000000a80465fb");

@@ -389,6 +389,7 @@ impl Read {
             .map(|(index, rail)| (rail.port.clone(), Ok(if index == 0 { self.mtu } else { 4096 })));
         let call = || serde_json::from_str(r#"["other", "Connected"]"#).unwrap();
         HostReadings {
+            site: Default::default(),
             machine: Some(self.machine.clone()),
             login: Some(self.login.clone()),
             driver: self.facts.nvidia.driver.is_some().then(|| self.nvml.clone()),

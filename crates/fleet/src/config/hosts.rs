@@ -109,6 +109,23 @@ pub struct Host {
     pub(super) lineup: usize,
 }
 
+impl Host {
+    /// One that no table describes.
+    pub(super) fn bare(name: &str, address: &str) -> Self {
+        let (fabric_address, groups, hcas, ssh, vars, lineup) = Default::default();
+        Self {
+            name: name.into(),
+            address: address.into(),
+            fabric_address,
+            groups,
+            hcas,
+            ssh,
+            vars,
+            lineup,
+        }
+    }
+}
+
 pub(super) fn check_address(address: &str) -> Result<()> {
     match address.parse::<std::net::IpAddr>().is_ok() || is_plain_name(address, "._-") {
         true => Ok(()),

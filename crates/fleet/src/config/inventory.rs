@@ -12,7 +12,7 @@ use super::host_tables::read_hosts;
 use super::hosts::{expand_hosts, split_host_list};
 use super::limit::select;
 use super::template::{Vars, read_vars};
-use super::{Host, Share, SshSettings};
+use super::{DrainSettings, Hooks, Host, Rollout, SshSettings};
 
 const KEYS: &[&str] = &[
     "playbooks",
@@ -20,6 +20,9 @@ const KEYS: &[&str] = &[
     "profile",
     "ssh",
     "rollout",
+    "drain",
+    "checks",
+    "runs",
     "busy",
     "suites",
     "slurm",
@@ -31,21 +34,6 @@ const KEYS: &[&str] = &[
     "groups",
     "hosts",
 ];
-
-/// How disruptive steps spread over the hosts.
-#[derive(Clone, Copy, Debug, Deserialize)]
-#[serde(default)]
-pub struct Rollout {
-    pub canary: Share,
-    pub batch: Share,
-    pub max_failures: Share,
-}
-
-impl Default for Rollout {
-    fn default() -> Self {
-        Self { canary: Share::Count(1), batch: Share::Percent(25), max_failures: Share::Count(0) }
-    }
-}
 
 /// What does not make a host busy.
 #[derive(Clone, Debug, Default, Deserialize)]
@@ -62,7 +50,12 @@ pub struct Inventory {
     pub validate: Option<Vec<(String, Location)>>,
     pub profile: Option<(String, Location)>,
     pub rollout: Rollout,
+    pub hooks: Hooks,
+    pub drain: Option<DrainSettings>,
     pub busy: Busy,
+    /// The site's own checks, which `health` decodes.
+    pub checks: Option<Node>,
+    pub runs: Option<Node>,
     /// The `[suites]` table, which the suites themselves decode.
     pub suites: Option<Node>,
     /// Their launchers decode these.
@@ -108,17 +101,7 @@ impl Inventory {
                 .hint("name it in the inventory's `playbooks`; `--tags NAME` then runs it alone"));
         }
         root.only_keys(KEYS)?;
-        let rollout: Rollout = root.decode_key("rollout")?.unwrap_or_default();
-        if let Some(batch) = root
-            .get("rollout")
-            .and_then(|table| table.get("batch"))
-            .filter(|_| rollout.batch.some_of(1) == 0)
-        {
-            return Err(batch
-                .span
-                .error("a batch of no hosts would never finish")
-                .hint("use 1 for one host at a time"));
-        }
+        let (rollout, hooks) = super::rollout::read(&root)?;
         let group_tables = read_groups(&root)?;
         let ssh = root.get("ssh").map(SshSettings::read).transpose()?.unwrap_or_default();
         let hosts = read_hosts(&root, &ssh, &group_tables)?;
@@ -153,6 +136,10 @@ impl Inventory {
             kubernetes,
             ssh,
             rollout,
+            hooks,
+            drain: root.decode_key("drain")?,
+            checks: root.get("checks").cloned(),
+            runs: root.get("runs").cloned(),
             busy: root.decode_key("busy")?.unwrap_or_default(),
             hosts,
             document: root,

@@ -17,6 +17,7 @@ mod once;
 mod overrides;
 mod playbook;
 mod project;
+mod rollout;
 mod secret;
 mod shell;
 mod sources;
@@ -30,14 +31,15 @@ mod warnings;
 pub use document::Node;
 pub use graph::{Graph, TaskId};
 pub use hosts::{Host, HostKeys, SshClient, SshSettings, expand_hosts, host_list, split_host_list};
-pub use inventory::{Inventory, Rollout};
+pub use inventory::Inventory;
 pub use items::Item;
 pub use playbook::{COPY_OF, bundled_playbook, bundled_playbooks};
-pub use project::{Project, Selection};
+pub use project::{Place, Project, Selection};
+pub use rollout::{DrainSettings, DrainWith, Hook, Hooks, Rollout};
 pub use tags::Tags;
 pub use task::Task;
 pub use template::{HostsWithFacts, Scope};
-pub use units::{Interval, Share};
+pub use units::{Interval, Share, Text, Within};
 
 /// The choice that `wrong` is likely a slip for.
 fn nearest<'a>(wrong: &str, choices: impl IntoIterator<Item = &'a str>) -> Option<&'a str> {

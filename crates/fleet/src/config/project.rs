@@ -11,7 +11,9 @@ use super::groups::joined;
 use super::limit::select;
 use super::overrides::read_overrides;
 use super::template::{MOST_RESULTS_KEPT, SharedScope, describe_host, root_of};
-use super::{Graph, Host, Inventory, Scope, Tags, Task, lineup, once, suggest, warnings};
+use super::{
+    Graph, Host, Inventory, Scope, Tags, Task, lineup, once, suggest, this_machine, warnings,
+};
 
 /// What the command line chooses.
 #[derive(Clone, Debug, Default)]
@@ -19,7 +21,17 @@ pub struct Selection {
     pub limit: Vec<String>,
     pub vars: Vec<String>,
     pub tags: Tags,
-    pub local: bool,
+    pub place: Place,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub enum Place {
+    #[default]
+    Hosts,
+    /// This machine, which has to be one of the inventory's hosts if that lists any.
+    Local,
+    /// This machine, whether it is listed or not.
+    LocalIfUnlisted,
 }
 
 pub struct Project {
@@ -28,17 +40,24 @@ pub struct Project {
     pub hosts: Vec<(Host, Scope)>,
     /// Its one host is this machine.
     pub is_local: bool,
+    /// Its hosts are the nodes that a scheduler listed.
+    pub has_adopted: bool,
     /// What is allowed, and likely a mistake. One line each.
     pub warnings: Vec<String>,
     /// One for each list of playbooks, the inventory's own first.
     graphs: Vec<Graph>,
     /// Those that each list declares.
     suites: Vec<Vec<(String, Location)>>,
+    limit: Vec<String>,
 }
 
 impl Project {
     pub fn load(path: &Path, selection: &Selection) -> Result<Self> {
-        let mut inventory = Inventory::load(path, selection.local)?;
+        let is_local = selection.place != Place::Hosts;
+        let mut inventory = Inventory::load(path, is_local)?;
+        if selection.place == Place::LocalIfUnlisted && selection.limit.is_empty() {
+            this_machine::add_unless_listed(&mut inventory.hosts);
+        }
         let (mut graphs, mut lineups) = lineup::load_all(&mut inventory)?;
         for lineup in &mut lineups {
             lineup.vars.extend(inventory.vars.clone());
@@ -55,9 +74,11 @@ impl Project {
             .iter()
             .flat_map(|lineup| lineup.derived.with_those_that_use(inventory.secrets.keys()));
         let shared = SharedScope::new(secret_names.collect());
-        let mut chosen = select(&inventory.hosts, &selection.limit)?;
-        if selection.local {
-            chosen = super::this_machine::choose(chosen, !selection.limit.is_empty())?;
+        // A scheduler's nodes are chosen once they are known.
+        let limit = if inventory.hosts.is_empty() { &[][..] } else { &selection.limit };
+        let mut chosen = select(&inventory.hosts, limit)?;
+        if is_local {
+            chosen = this_machine::choose(chosen, !selection.limit.is_empty())?;
         }
         let mut hosts = Vec::new();
         for host in chosen {
@@ -70,11 +91,36 @@ impl Project {
         let documents: Vec<_> = lineups.iter().flat_map(|it| it.documents.clone()).collect();
         let warnings = warnings::find(&inventory, &documents, &graphs);
         let suites = lineups.into_iter().map(|lineup| lineup.suites).collect();
-        let project =
-            Self { inventory, hosts, is_local: selection.local, warnings, graphs, suites };
+        let limit = selection.limit.clone();
+        let project = Self {
+            inventory,
+            hosts,
+            is_local,
+            has_adopted: false,
+            warnings,
+            graphs,
+            suites,
+            limit,
+        };
+        for hook in project.inventory.hooks.all() {
+            project.hosts.iter().try_for_each(|(_, scope)| hook.script(scope).map(drop))?;
+        }
         project.graphs.iter().flat_map(Graph::tasks).try_for_each(|it| project.check_groups(it))?;
         (0..project.graphs.len()).try_for_each(|lineup| project.check_templates(lineup))?;
         Ok(project)
+    }
+
+    /// Makes a scheduler's nodes the hosts. They are only looked at, so their templates see nothing.
+    pub fn adopt<'a>(
+        &mut self,
+        nodes: impl Iterator<Item = (&'a String, &'a String)>,
+    ) -> Result<()> {
+        self.inventory.hosts = nodes.map(|(name, address)| Host::bare(name, address)).collect();
+        self.has_adopted = true;
+        let scope = Scope::new([].into(), Jinja::UNDEFINED, Jinja::UNDEFINED, Default::default());
+        let chosen = select(&self.inventory.hosts, &self.limit)?;
+        self.hosts = chosen.into_iter().map(|host| (host.clone(), scope.clone())).collect();
+        Ok(())
     }
 
     pub fn graph_of(&self, host: &Host) -> &Graph {

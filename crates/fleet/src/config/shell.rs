@@ -1,5 +1,9 @@
 //! Finds a placeholder that stands where a quoted word would not be one word to the shell.
 
+use fabprov_model::error::Result;
+
+use super::document::Span;
+
 #[derive(Clone, Copy, PartialEq)]
 enum Within {
     /// The top level, or inside `$(...)` or `(...)`.
@@ -40,7 +44,7 @@ fn skeleton(template: &str) -> String {
 }
 
 /// Where the first misplaced placeholder is, in words.
-pub fn misplaced_placeholder(template: &str) -> Option<&'static str> {
+fn misplaced_placeholder(template: &str) -> Option<&'static str> {
     let text = skeleton(template);
     let mut nesting = vec![Within::Code];
     let mut here_documents: Vec<String> = Vec::new();
@@ -105,6 +109,13 @@ pub fn misplaced_placeholder(template: &str) -> Option<&'static str> {
         previous = c;
     }
     None
+}
+
+pub fn refuse_misplaced_placeholder(script: &str, span: &Span) -> Result<()> {
+    let Some(place) = misplaced_placeholder(script) else { return Ok(()) };
+    Err(span.error(format!("a placeholder stands {place}")).hint(
+        "fabprov quotes each value itself: write it outside, as in \"text \"{{ name }}, or pass it through `env`",
+    ))
 }
 
 #[cfg(test)]

@@ -7,16 +7,17 @@ use super::hosts::Host;
 
 /// For an inventory that lists no hosts.
 pub(super) fn unlisted() -> Host {
-    let (fabric_address, groups, hcas, ssh, vars, lineup) = Default::default();
-    Host {
-        name: hostname(),
-        address: "127.0.0.1".into(),
-        fabric_address,
-        groups,
-        hcas,
-        ssh,
-        vars,
-        lineup,
+    Host::bare(&hostname(), "127.0.0.1")
+}
+
+fn is_this_machine(host: &Host) -> bool {
+    let is_own = |name: &String| name == "localhost" || is_same_name(name, &hostname());
+    is_own(&host.name) || is_own(&host.address)
+}
+
+pub(super) fn add_unless_listed(hosts: &mut Vec<Host>) {
+    if !hosts.iter().any(is_this_machine) {
+        hosts.push(unlisted());
     }
 }
 
@@ -32,8 +33,7 @@ fn is_same_name(one: &str, other: &str) -> bool {
 pub(super) fn choose(mut hosts: Vec<&Host>, is_limited: bool) -> Result<Vec<&Host>> {
     let own = hostname();
     if !is_limited || hosts.len() != 1 {
-        let is_own = |name: &String| name == "localhost" || is_same_name(name, &own);
-        hosts.retain(|host| is_own(&host.name) || is_own(&host.address));
+        hosts.retain(|host| is_this_machine(host));
     }
     if hosts.len() == 1 {
         return Ok(hosts);

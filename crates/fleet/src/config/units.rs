@@ -1,8 +1,9 @@
-//! Quantities as people write them.
+//! Quantities and words as people write them.
 
+use std::ops::Deref;
 use std::time::Duration;
 
-use serde::Deserialize;
+use serde::{Deserialize, Serialize};
 
 const LONGEST: Duration = Duration::from_secs(30 * 24 * 3600);
 
@@ -78,5 +79,45 @@ impl Share {
     pub fn some_of(self, hosts: usize) -> usize {
         let (Self::Count(number) | Self::Percent(number)) = self;
         self.of(hosts).max(number.min(1))
+    }
+}
+
+/// A whole number from `MIN` to `MAX`.
+#[derive(Clone, Copy, Debug, Deserialize)]
+#[serde(try_from = "usize")]
+pub struct Within<const MIN: usize, const MAX: usize>(pub usize);
+
+impl<const MIN: usize, const MAX: usize> TryFrom<usize> for Within<MIN, MAX> {
+    type Error = String;
+
+    fn try_from(value: usize) -> Result<Self, String> {
+        let valid = (MIN..=MAX).contains(&value);
+        valid.then_some(Self(value)).ok_or_else(|| format!("expected {MIN} to {MAX}, not {value}"))
+    }
+}
+
+/// One line that no program can take for an option.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(try_from = "String")]
+pub struct Text(String);
+
+impl TryFrom<String> for Text {
+    type Error = String;
+
+    fn try_from(text: String) -> Result<Self, String> {
+        match text.is_empty() || text.starts_with('-') || text.contains(char::is_control) {
+            true => {
+                Err(format!("expected one line of text that does not start with `-`, not {text:?}"))
+            }
+            false => Ok(Self(text)),
+        }
+    }
+}
+
+impl Deref for Text {
+    type Target = str;
+
+    fn deref(&self) -> &str {
+        &self.0
     }
 }

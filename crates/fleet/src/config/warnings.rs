@@ -4,7 +4,7 @@
 use std::collections::{BTreeSet, HashSet};
 
 use super::document::{Entry, Node, Span, Value};
-use super::template::{is_template, references, root_of};
+use super::template::{collect_templates, is_template, references, root_of};
 use super::{COPY_OF, Graph, Inventory, nearest};
 
 const MOST_NAMED: usize = 4;
@@ -19,8 +19,13 @@ pub fn find(inventory: &Inventory, playbooks: &[Node], graphs: &[Graph]) -> Vec<
     let variables: Vec<_> =
         playbooks.iter().chain([root]).chain(owners).flat_map(|it| entries(it, "vars")).collect();
 
-    let references = tasks().flat_map(|task| &task.references);
-    let used: BTreeSet<_> = references.map(|(reference, _)| root_of(reference)).collect();
+    let of_tasks = tasks().flat_map(|task| &task.references);
+    let mut of_hooks = Vec::new();
+    inventory.hooks.all().for_each(|hook| collect_templates(&hook.0, &mut of_hooks));
+    let of_hooks: Vec<_> =
+        of_hooks.iter().flat_map(|(text, span)| references(text, span)).flatten().collect();
+    let used: BTreeSet<_> =
+        of_tasks.map(|(name, _)| name).chain(&of_hooks).map(|it| root_of(it)).collect();
     let is_unused = |entry: &&Entry| {
         // A copy of a bundled playbook also sets variables for those that include it.
         let is_in_copy = entry.key_span.source.text.starts_with(COPY_OF);

@@ -26,6 +26,8 @@ pub struct Debts {
     own: BTreeMap<String, Debt>,
     pub unproven: BTreeSet<String>,
     pub stopped_by: BTreeSet<String>,
+    /// The `after` hook is owed.
+    pub is_out: bool,
     /// All else that the journals hold. It is written back as it was.
     others: Journals,
     /// Whether this project's part goes to root's journal.
@@ -83,6 +85,7 @@ impl Debts {
             let (mut own, others) = unproven.partition(|task| payer(task).is_some());
             journal.unproven = others;
             debts.unproven.append(&mut own);
+            debts.is_out |= std::mem::take(&mut journal.is_out);
         };
         let root_as_found = journals.root.clone();
         journals.login.iter_mut().for_each(&mut take_from);
@@ -123,6 +126,7 @@ impl Debts {
         };
         keeper.debts.extend(self.own.values().cloned());
         keeper.unproven.extend(self.unproven.iter().cloned());
+        keeper.is_out = self.is_out;
         keeper.stopped_by.extend(self.stopped_by.iter().cloned());
         journals
     }
@@ -131,6 +135,11 @@ impl Debts {
     pub fn strays<'a>(&'a self, boot: &'a str) -> impl Iterator<Item = &'a Debt> {
         let journals = self.others.login.iter().chain([&self.others.root]);
         journals.flat_map(|journal| &journal.debts).filter(|debt| !is_paid_by_a_boot(debt, boot))
+    }
+
+    /// Whether tasks that are not this run's have left the host half done.
+    pub fn has_unproven_of_others(&self) -> bool {
+        self.others.login.iter().chain([&self.others.root]).any(|it| !it.unproven.is_empty())
     }
 
     pub fn is_owed(&self, task: &str) -> bool {

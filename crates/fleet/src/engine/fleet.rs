@@ -8,22 +8,24 @@ use fabprov_host::facts::{Facts, Scope};
 use fabprov_model::error::{Error, Result};
 use futures_util::future::{join_all, try_join_all};
 
-use super::applier::{self, Permissions};
+use super::applier::{self, Campaign, Permissions};
 use super::debts::DebtOrders;
 use super::gate::Gate;
 use super::host_run::Pass;
 use super::link::{Link, Shared};
 use super::maintenance::Rollout;
 use super::meetings::Meetings;
+use super::outages::{Outages, Prover};
 use super::planner;
 use super::unseen::Unseen;
 use crate::config::{Graph, Host, HostsWithFacts, Project};
-use crate::events::{Ask, Events};
+use crate::events::Events;
 use crate::profiles::Profiles;
 use crate::report::HostReport;
+use crate::schedulers::{Drain, Scheduler};
 use crate::states::States;
 use crate::target::Target;
-use crate::transport::{Connector, Handle, Local, Operator, Route};
+use crate::transport::{Connector, Handle, Local, Route};
 
 pub struct Fleet<'a> {
     project: &'a Project,
@@ -38,29 +40,57 @@ impl<'a> Fleet<'a> {
     pub async fn new(
         project: &'a Project,
         profiles: &'a Profiles,
-        events: Events,
-        ask: Ask,
+        connector: &Connector,
     ) -> Result<Self> {
-        let connector = Connector::new(Operator::new(events.clone(), ask))?;
-        let shared = Rc::new(Shared {
-            profiles,
-            daemons: project.inventory.busy.ignore.clone(),
-            events,
-            run: fastrand::u64(..),
-            states: RefCell::default(),
-        });
-        let chosen = project.hosts.iter().map(|(host, _)| host);
-        let mut hosts: Vec<_> = chosen.collect();
+        let mut hosts: Vec<_> = project.hosts.iter().map(|(host, _)| host).collect();
         if reads_facts_of_hosts(project) && !project.is_local {
             hosts.append(&mut project.hosts_left_out());
         }
-        let ways = ways_to_hosts(&hosts, project.is_local, &connector).await?;
-        let link = |(place, (handle, address))| {
-            Link::new(shared.clone(), hosts[place], handle, address, watched_on(project, place))
+        let ways = ways_to_hosts(&hosts, project.is_local, connector).await?;
+        Ok(Self::over(project, profiles, connector.events(), hosts.into_iter().zip(ways)))
+    }
+
+    /// For commands that only look, and so may reach a scheduler's nodes through it.
+    pub async fn reaching_nodes(
+        project: &'a mut Project,
+        profiles: &'a Profiles,
+        connector: &Connector,
+    ) -> Result<Self> {
+        match Scheduler::of(&project.inventory)?.filter(|_| project.inventory.hosts.is_empty()) {
+            Some(scheduler) => {
+                let ways = scheduler.reach_nodes(project, connector).await?;
+                let hosts = project.hosts.iter().map(|(host, _)| host);
+                Ok(Self::over(project, profiles, connector.events(), hosts.zip(ways)))
+            }
+            None => Self::new(project, profiles, connector).await,
+        }
+    }
+
+    /// The project's own hosts come first.
+    fn over(
+        project: &'a Project,
+        profiles: &'a Profiles,
+        events: Events,
+        ways: impl Iterator<Item = (&'a Host, (Handle, String))>,
+    ) -> Self {
+        let daemons = project.inventory.busy.ignore.clone();
+        let (run, states) = (fastrand::u64(..), RefCell::default());
+        let shared = Rc::new(Shared { profiles, daemons, events, run, states });
+        let link = |(place, (host, (handle, address)))| {
+            Link::new(shared.clone(), host, handle, address, watched_on(project, place))
         };
-        let mut links: Vec<_> = ways.into_iter().enumerate().map(link).collect();
+        let mut links: Vec<_> = ways.enumerate().map(link).collect();
         let bystanders = links.split_off(project.hosts.len());
-        Ok(Self { project, links, bystanders, shared })
+        Self { project, links, bystanders, shared }
+    }
+
+    pub fn project(&self) -> &'a Project {
+        self.project
+    }
+
+    /// Each host's name and handle. None has been used yet.
+    pub fn handles(&self) -> impl Iterator<Item = (&'a str, &Handle)> {
+        self.links.iter().map(|link| (link.host.name.as_str(), &link.handle))
     }
 
     /// As they are before this pass changes anything.
@@ -80,14 +110,22 @@ impl<'a> Fleet<'a> {
         ))
     }
 
-    pub async fn plan(&self, orders: &DebtOrders) -> Vec<HostReport> {
+    pub async fn plan(&self, orders: &DebtOrders, drain: Option<&Drain>) -> Vec<HostReport> {
         let pass = Pass::new(self.project, orders, self.hosts_with_facts().await);
         let meetings = Meetings::new(self.project);
-        let plan = |(place, link)| planner::plan(&pass, link, place, meetings.seats(place));
+        let outages = Outages::survey(&self.project.inventory.hooks, drain).await;
+        let plan =
+            |(place, link)| planner::plan(&pass, link, place, meetings.seats(place), &outages);
         join_all(self.links.iter().enumerate().map(plan)).await
     }
 
-    pub async fn apply(&self, permissions: &Permissions, orders: &DebtOrders) -> Vec<HostReport> {
+    pub async fn apply(
+        &self,
+        permissions: &Permissions,
+        orders: &DebtOrders,
+        drain: Option<&Drain>,
+        prover: &dyn Prover,
+    ) -> Vec<HostReport> {
         let (inventory, hosts) = (&self.project.inventory, self.links.len());
         let pass = Pass::new(self.project, orders, self.hosts_with_facts().await);
         let meetings = Meetings::new(self.project);
@@ -96,9 +134,9 @@ impl<'a> Fleet<'a> {
             unseen: Unseen::beside_inventory(&inventory.folder),
             may_reboot: !permissions.no_reboot,
         };
-        let apply = |(place, link)| {
-            applier::apply(&pass, link, place, meetings.seats(place), &rollout, permissions)
-        };
+        let outages = Outages::survey(&inventory.hooks, drain).await;
+        let campaign = Campaign { pass, rollout, outages, permissions, prover };
+        let apply = |(place, link)| applier::apply(&campaign, link, place, meetings.seats(place));
         join_all(self.links.iter().enumerate().map(apply)).await
     }
 

@@ -14,7 +14,7 @@ use super::debts::{DebtOrders, Debts, Payer};
 use super::journal::HostJournal;
 use super::link::Link;
 use super::tasks::{Filled, Part, TaskTable};
-use crate::config::{Graph, HostsWithFacts, Project, TaskId};
+use crate::config::{Graph, HostsWithFacts, Project, Scope, TaskId};
 use crate::report::{HostReport, Outcome, Status, UnpaidDebt};
 use crate::transport::CallOptions;
 
@@ -131,6 +131,11 @@ impl<'a> HostRun<'a> {
 
     pub fn name(&self) -> &'a str {
         &self.link.host.name
+    }
+
+    /// What its templates see before it is asked anything.
+    pub fn scope(&self) -> &'a Scope {
+        &self.pass.project.hosts[self.place].1
     }
 
     pub fn status(&self, id: TaskId) -> Option<Status> {

@@ -138,6 +138,11 @@ impl<'a> Link<'a> {
         interrupt::or_error(self.handle.call_with(ReadJournals, &options)).await
     }
 
+    /// Who is using the host.
+    pub async fn users(&self) -> Result<Vec<String>> {
+        self.handle.users(&self.shared.daemons).await
+    }
+
     pub async fn snapshot(&self) -> Result<StateId> {
         let snapshot = self.handle.call(ReadSnapshot(self.watched.clone())).await?;
         Ok(self.shared.states.borrow_mut().add(snapshot))

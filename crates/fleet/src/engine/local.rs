@@ -10,13 +10,13 @@ use crate::profiles::Profiles;
 use crate::report::HostReport;
 use crate::states::States;
 use crate::target::Target;
-use crate::transport::{Connector, Local, Operator};
+use crate::transport::{Connector, Local};
 
 pub async fn local(
     profiles: &Profiles,
-    operator: Operator,
+    connector: &Connector,
 ) -> Result<(HostReport, Target, States)> {
-    let handle = Connector::new(operator)?.through(&system::hostname(), Local::default());
+    let handle = connector.through(&system::hostname(), Local::default());
     let mut states = States::default();
     let state = Some(states.add(handle.call(ReadSnapshot(Scope::default())).await?));
     let mut facts = Facts::clone(&handle.facts());

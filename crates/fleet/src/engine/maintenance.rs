@@ -34,6 +34,7 @@ pub struct Maintenance<'a> {
     /// An earlier run disrupted the host, and did not see it end well.
     in_doubt: bool,
     window: Cell<Window>,
+    has_disrupted: Cell<bool>,
     entering: Mutex<()>,
 }
 
@@ -47,7 +48,7 @@ impl Rollout {
     ) -> Maintenance<'a> {
         self.answer_roll_call(host, Arrival::Reached { in_doubt, stopped_by });
         let (window, entering) = (Cell::new(Window::Closed), Mutex::default());
-        Maintenance { rollout: self, host, in_doubt, window, entering }
+        Maintenance { rollout: self, host, in_doubt, window, has_disrupted: false.into(), entering }
     }
 
     /// For a host that was not reached.
@@ -97,9 +98,23 @@ impl Maintenance<'_> {
 
     /// A disruptive change is about to be made.
     pub fn begin_work(&self) {
+        self.has_disrupted.set(true);
         if self.window.get() == Window::Open(Passage::Unused) {
             self.window.set(Window::Open(Passage::Passed));
             self.rollout.unseen.add(self.host);
+        }
+    }
+
+    pub fn has_disrupted(&self) -> bool {
+        self.has_disrupted.get()
+    }
+
+    /// For a host that its tasks left well, and that is not back in service.
+    pub fn fail(&self) {
+        match self.window.get() {
+            Window::Open(_) => self.window.set(Window::Open(Passage::Failed)),
+            Window::Closed => self.rollout.gate.count_failure(self.host),
+            Window::Refused => {}
         }
     }
 

@@ -9,21 +9,39 @@ use super::host_run::{Access, HostRun, Pass, failure_report};
 use super::link::Link;
 use super::meetings::Seats;
 use super::once;
+use super::outages::Outages;
 use super::scheduler::{self, Mode};
 use super::tasks::Part;
 use crate::config::TaskId;
 use crate::events::EventKind;
-use crate::report::{HostReport, Outcome, Status};
+use crate::report::{HostReport, Outcome, Service, Status};
+use crate::schedulers::Standing;
 
-pub async fn plan(pass: &Pass<'_>, link: &Link<'_>, place: usize, seats: Seats<'_>) -> HostReport {
+pub async fn plan(
+    pass: &Pass<'_>,
+    link: &Link<'_>,
+    place: usize,
+    seats: Seats<'_>,
+    outages: &Outages<'_>,
+) -> HostReport {
     let host = match HostRun::open(pass, link, place, Access::Read).await {
         Ok(host) => host,
         Err(error) => return failure_report(link, error),
     };
     scheduler::run(&host, &seats, &Planner { host: &host, seats: &seats }).await;
     let mut report = host.report();
+    let (in_doubt, owes_hook) =
+        (!host.journal.debts().unproven.is_empty(), host.journal.debts().is_out);
     if report.may_be_disrupted() {
-        report.busy = link.handle.users(&link.shared.daemons).await.unwrap_or_default();
+        report.busy = link.users().await.unwrap_or_default();
+        report.service =
+            outages.applies_to(host.name()).then(|| match outages.standing(host.name()) {
+                Ok(Standing::OutByOthers(reason)) => Service::OutByOthers { reason },
+                Ok(_) => Service::WouldDrain,
+                Err(error) => Service::Stuck { error },
+            });
+    } else if outages.is_unfinished(host.name(), in_doubt, owes_hook) {
+        report.service = Some(Service::WouldReturn);
     }
     report
 }

@@ -7,9 +7,10 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use fabprov_host::resources::{Diff, Role};
 use fabprov_model::error::Result;
-use futures_util::future::LocalBoxFuture;
+use futures_util::future::{LocalBoxFuture, join};
 use futures_util::stream::FuturesUnordered;
 use futures_util::{FutureExt, StreamExt};
+use tokio::sync::oneshot;
 
 use super::host_run::HostRun;
 use super::look_ahead::{self, Findings};
@@ -34,8 +35,13 @@ pub trait Mode {
 
     fn task_ended(&self, id: TaskId, outcome: &Outcome);
 
+    /// Whether the host's place in the rollout lasts until it has nothing left to do by itself.
+    fn takes_host_out(&self) -> bool {
+        false
+    }
+
     /// The host has no task left that could disrupt it, nor a check that follows one.
-    fn rollout_ended(&self) {}
+    async fn end_rollout(&self) {}
 }
 
 enum Stage {
@@ -66,7 +72,8 @@ struct Scheduler<'a, 'pass, M> {
     in_flight: FuturesUnordered<LocalBoxFuture<'a, (TaskId, Progress)>>,
     /// The unfinished tasks that could disrupt the host, and the checks that follow them.
     rollout: BTreeSet<TaskId>,
-    has_ended_rollout: bool,
+    /// Dropping it says that the rollout has ended for this host.
+    end_of_rollout: Option<oneshot::Sender<()>>,
     rebooting: bool,
 }
 
@@ -75,6 +82,14 @@ pub async fn run(host: &HostRun<'_>, seats: &Seats<'_>, mode: &impl Mode) {
     let stages = host.graph.order().iter().map(|id| (*id, Stage::Waiting { may_ask_ahead: true }));
     let mut rollout = host.graph.rollout().clone();
     rollout.retain(|id| host.graph[*id].is_for(host.link.host));
+    if mode.takes_host_out() {
+        let is_own = |id: &&TaskId| {
+            host.graph[**id].kind.role != Role::CrossHost
+                && host.graph.cross_host_ancestor(**id).is_none()
+        };
+        rollout.extend(host.graph.order().iter().filter(is_own));
+    }
+    let (end_of_rollout, has_ended) = oneshot::channel();
     let scheduler = Scheduler {
         host,
         seats,
@@ -82,10 +97,15 @@ pub async fn run(host: &HostRun<'_>, seats: &Seats<'_>, mode: &impl Mode) {
         stages: stages.collect(),
         in_flight: FuturesUnordered::new(),
         rollout,
-        has_ended_rollout: false,
+        end_of_rollout: Some(end_of_rollout),
         rebooting: false,
     };
-    scheduler.run().await;
+    let leave = async {
+        let _ = has_ended.await;
+        mode.end_rollout().await;
+        seats.end_rollout();
+    };
+    join(scheduler.run(), leave).await;
 }
 
 impl<M: Mode> Scheduler<'_, '_, M> {
@@ -134,10 +154,7 @@ impl<M: Mode> Scheduler<'_, '_, M> {
             }
         }
         if self.rollout.is_empty() {
-            if !std::mem::replace(&mut self.has_ended_rollout, true) {
-                self.mode.rollout_ended();
-            }
-            self.seats.end_rollout();
+            self.end_of_rollout = None;
             cross_host.into_iter().for_each(|id| self.start(id));
         }
         // A reboot runs alone and last, so that one serves every change that wants it.

@@ -3,7 +3,7 @@
 use std::sync::atomic::AtomicBool;
 use std::time::Duration;
 
-use fabprov_model::error::{Context, Error, Result};
+use fabprov_model::error::{Context, Error, ErrorKind, Result};
 use tokio::io::{AsyncBufRead, AsyncBufReadExt, AsyncReadExt, AsyncWriteExt};
 
 use super::agent_binary::AgentBinary;
@@ -11,20 +11,29 @@ use super::dialer::{Dialer, Pipes};
 use super::session::Session;
 
 const UPLOAD_TIMEOUT: Duration = Duration::from_secs(300);
+const LAST_WORDS: Duration = Duration::from_millis(50);
 const MAX_NOISE_BYTES: u64 = 1 << 20;
 
 /// It goes through any login shell as one quoted word, so it holds no `'`, `!` or backslash.
 /// Its answers begin with a random marker, because start-up files may print anything first.
+///
+/// Hashing the agent costs more than the login, so a stamp that is newer than it stands for a hash
+/// that matched, unless `recheck` is set. The usual way through starts no other program.
 const SCRIPT: &str = r#"
 say() { echo; echo "$marker $*"; };
 is_agent() { case $(sha256sum <"$1") in $hash*) ;; *) false;; esac; };
-machine=$(uname -m); choose; [ -n "$hash" ] || { say arch "$machine"; exit; };
-uid=$(id -u); set -- "$HOME/.cache/fabprov" /var/tmp/fabprov-$uid /dev/shm/fabprov-$uid;
 is_own() { [ -O "$folder" ] || return; if [ -h "$folder" ]; then false; fi; };
-for folder; do
-  agent=$folder/agent-$hash;
-  is_own && [ -x "$agent" ] && is_agent "$agent" && { say ready; exec "$agent" serve; };
-done;
+stamp() { true >"$agent.ok"; } 2>/dev/null;
+try_copy() {
+  agent=$folder/agent-$hash; is_own && [ -x "$agent" ] || return;
+  [ -z "$recheck" ] && [ "$agent.ok" -nt "$agent" ] || { is_agent "$agent" || return; stamp; };
+  say ready; exec "$agent" serve;
+};
+{ read -r machine </proc/sys/kernel/arch; } 2>/dev/null || machine=$(uname -m);
+choose; [ -n "$hash" ] || { say arch "$machine"; exit; };
+folder=$HOME/.cache/fabprov; try_copy;
+uid=$(id -u); set -- "$folder" /var/tmp/fabprov-$uid /dev/shm/fabprov-$uid;
+for folder in "$2" "$3"; do try_copy; done;
 for folder; do
   [ -d "$folder" ] || (umask 077; mkdir -p "$folder") 2>/dev/null;
   is_own || continue;
@@ -33,7 +42,7 @@ for folder; do
   find "$folder" -name "agent-*" -mtime +30 -delete;
   say send "$machine"; read -r size; head -c "$size" | { gzip -dc >"$new"; cat >/dev/null; };
   is_agent "$new" && mv -f "$new" "$agent" || { rm -f "$new"; continue; };
-  say ready; exec "$agent" serve;
+  stamp; say ready; exec "$agent" serve;
 done;
 say nowhere
 "#;
@@ -43,22 +52,44 @@ pub async fn start(
     dialer: &dyn Dialer,
     has_answered: &AtomicBool,
 ) -> Result<Session> {
+    match attempt(agent, dialer, has_answered, false).await? {
+        Ok(session) => Ok(session),
+        // The copy may have been damaged behind its stamp, as by a crash.
+        Err(_) if !dialer.shares_files() => attempt(agent, dialer, has_answered, true).await?,
+        Err(error) => Err(error),
+    }
+}
+
+/// The inner error is that of an agent that was started, and did not greet.
+async fn attempt(
+    agent: &AgentBinary,
+    dialer: &dyn Dialer,
+    has_answered: &AtomicBool,
+    recheck: bool,
+) -> Result<Result<Session>> {
     let marker = format!("{:032x}", fastrand::u128(..));
     let script = if dialer.shares_files() {
         start_in_place(agent, &marker)?
     } else {
-        start_a_copy(agent, &marker)
+        start_a_copy(agent, &marker, recheck)
     };
     let mut pipes = dialer.run(&script, has_answered).await?;
     let stderr = pipes.stderr.clone();
-    let starting = async {
-        send_if_asked(agent, &mut pipes, &marker, dialer.patience()).await?;
-        Session::open(pipes).await
+    let explain = |error: Error| {
+        dialer.explain(&stderr.text()).unwrap_or_else(|| {
+            let error = error.context("cannot start the agent").with_output(stderr.text());
+            error.hint("a host needs a POSIX shell, coreutils, gzip and glibc 2.34 or later; `ssh HOST true` must work")
+        })
     };
-    starting.await.map_err(|error| {
-        let error = error.context("cannot start the agent").with_output(stderr.text());
-        error.hint("a host needs a POSIX shell, coreutils, gzip and glibc 2.34 or later; `ssh HOST true` must work")
-    })
+    if let Err(error) = send_if_asked(agent, &mut pipes, &marker, dialer.patience()).await {
+        // The two streams end in no fixed order.
+        tokio::time::sleep(LAST_WORDS).await;
+        return Err(explain(error));
+    }
+    match Session::open(pipes).await.map_err(explain) {
+        Err(error) if !error.is(ErrorKind::Lost) => Err(error),
+        greeted => Ok(greeted),
+    }
 }
 
 fn start_in_place(agent: &AgentBinary, marker: &str) -> Result<String> {
@@ -68,13 +99,14 @@ fn start_in_place(agent: &AgentBinary, marker: &str) -> Result<String> {
     Ok(format!("echo {marker} ready; exec {path} serve"))
 }
 
-fn start_a_copy(agent: &AgentBinary, marker: &str) -> String {
+fn start_a_copy(agent: &AgentBinary, marker: &str, recheck: bool) -> String {
+    let recheck = if recheck { "yes" } else { "" };
     let script: String = SCRIPT.lines().collect();
     let builds = agent.builds.iter();
     let cases: String =
         builds.map(|(arch, build)| format!("{arch}) hash={};; ", build.hash)).collect();
     format!(
-        "exec sh -c 'marker={marker}; choose() {{ case $machine in {cases}*) hash=;; esac; }}; {script}'"
+        "exec sh -c 'marker={marker}; recheck={recheck}; choose() {{ case $machine in {cases}*) hash=;; esac; }}; {script}'"
     )
 }
 

@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
-use fabprov_model::error::Result;
+use fabprov_model::error::{Error, ErrorKind, Result};
 use futures_util::future::BoxFuture;
 use tokio::sync::Semaphore;
 use tokio::time::timeout;
@@ -16,8 +16,10 @@ use super::openssh::OpenSsh;
 use super::operator::Operator;
 use super::route::Route;
 use super::session::Session;
+use super::ssh_config::SshConfig;
 use super::{bootstrap, ssh};
 use crate::config::{SshClient, SshSettings};
+use crate::events::Events;
 
 /// A thousand at once would share the CPU so thinly that all of them time out.
 const LOGINS_AT_ONCE: usize = 64;
@@ -32,7 +34,7 @@ pub struct Connector {
     agent: Arc<AgentBinary>,
     operator: Arc<Operator>,
     builtin: Arc<ssh::Client>,
-    resolving: Semaphore,
+    ssh_config: SshConfig,
     logins: Arc<Semaphore>,
 }
 
@@ -43,47 +45,67 @@ impl Connector {
             agent: Arc::new(AgentBinary::load()?),
             builtin: Arc::new(ssh::Client::new(operator.clone())),
             operator,
-            resolving: Semaphore::new(16),
+            ssh_config: SshConfig::default(),
             logins: Arc::new(Semaphore::new(LOGINS_AT_ONCE)),
         })
     }
 
-    /// A few at a time: each runs `ssh`.
-    pub async fn resolve(&self, address: &str, settings: &SshSettings) -> Result<Route> {
-        let _turn = self.resolving.acquire().await;
-        Route::resolve(address, settings).await
+    pub fn events(&self) -> Events {
+        self.operator.events.clone()
     }
 
-    pub fn over_ssh(&self, name: &str, route: Route) -> Handle {
+    pub async fn resolve(&self, address: &str, settings: &SshSettings) -> Result<Route> {
+        Ok(Route::new(address, settings, &self.ssh_config.of(address, settings).await?))
+    }
+
+    pub fn ssh_dialer(&self, route: Route) -> Arc<dyn Dialer> {
         match route.settings.client.unwrap_or_default() {
-            SshClient::Builtin => {
-                self.through(name, ssh::Builtin { client: self.builtin.clone(), route })
-            }
-            SshClient::Openssh => {
-                self.through(name, OpenSsh { route, operator: self.operator.clone() })
-            }
+            SshClient::Builtin => Arc::new(ssh::Builtin { client: self.builtin.clone(), route }),
+            SshClient::Openssh => Arc::new(OpenSsh { route, operator: self.operator.clone() }),
         }
     }
 
+    pub fn over_ssh(&self, name: &str, route: Route) -> Handle {
+        self.through_any(name, self.ssh_dialer(route))
+    }
+
     pub fn through(&self, name: &str, dialer: impl Dialer + 'static) -> Handle {
+        self.through_any(name, Arc::new(dialer))
+    }
+
+    pub fn through_any(&self, name: &str, dialer: Arc<dyn Dialer>) -> Handle {
         let login = Login { dialer, agent: self.agent.clone(), turns: self.logins.clone() };
         Handle::new(name, login, self.operator.clone())
     }
+
+    /// For a node on which its scheduler would start nothing.
+    pub fn to_nowhere(&self, name: &str, why: &str) -> Handle {
+        let error = Error::new(why).of_kind(ErrorKind::Unavailable);
+        Handle::new(name, Nowhere(error), self.operator.clone())
+    }
 }
 
-struct Login<D> {
-    dialer: D,
+struct Nowhere(Error);
+
+impl Connect for Nowhere {
+    fn connect(&self) -> BoxFuture<'_, Result<Session>> {
+        Box::pin(async { Err(self.0.clone()) })
+    }
+}
+
+struct Login {
+    dialer: Arc<dyn Dialer>,
     agent: Arc<AgentBinary>,
     turns: Arc<Semaphore>,
 }
 
-impl<D: Dialer> Connect for Login<D> {
+impl Connect for Login {
     fn connect(&self) -> BoxFuture<'_, Result<Session>> {
         Box::pin(async {
             let turn = self.turns.acquire().await;
             let has_answered = AtomicBool::new(false);
             let mut starting =
-                std::pin::pin!(bootstrap::start(&self.agent, &self.dialer, &has_answered));
+                std::pin::pin!(bootstrap::start(&self.agent, &*self.dialer, &has_answered));
             let mut result = timeout(SILENT_TURN, &mut starting).await;
             if result.is_err() && has_answered.load(Ordering::Relaxed) {
                 result = timeout(LONGEST_TURN, &mut starting).await;

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
 use std::time::Duration;
 
-use fabprov_model::error::Result;
+use fabprov_model::error::{Error, Result};
 use futures_util::future::BoxFuture;
 use nix::sys::signal::{Signal, killpg};
 use nix::unistd::Pid;
@@ -27,6 +27,11 @@ pub trait Dialer: Send + Sync {
     /// How long the script's first words may take.
     fn patience(&self) -> Duration {
         Duration::from_secs(60)
+    }
+
+    /// Puts a failure to start the agent in its own words. `stderr` is what the script printed there.
+    fn explain(&self, _stderr: &str) -> Option<Error> {
+        None
     }
 
     /// Whether the host sees the controller's files, and so needs no copy of the agent.
@@ -61,7 +66,7 @@ impl Pipes {
     }
 
     /// Of a program whose three streams are piped.
-    pub(super) fn of_child(child: &mut Child) -> Self {
+    pub(crate) fn of_child(child: &mut Child) -> Self {
         let (stdout, stdin) = child.stdout.take().zip(child.stdin.take()).expect("both are piped");
         let pipes = Self::new(stdout, stdin);
         if let Some(stderr) = child.stderr.take() {
@@ -97,7 +102,7 @@ impl Tail {
 
 /// The leader of a process group, which ends when this is dropped: not every program that carries a
 /// connection exits when its input ends.
-pub(super) struct ProcessGroup(pub Child);
+pub(crate) struct ProcessGroup(pub Child);
 
 impl Drop for ProcessGroup {
     fn drop(&mut self) {

@@ -22,6 +22,7 @@ impl Dialer for Local {
             let mut command = Command::new("/bin/sh");
             command
                 .args(["-c", script])
+                .env(fabprov_host::system::STARTED_LOCALLY, "1")
                 .env_remove("FABPROV_SUDO_PASSWORD")
                 .env_remove("FABPROV_SSH_PASSWORD");
             command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped());

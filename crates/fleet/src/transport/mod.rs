@@ -12,9 +12,11 @@ mod operator;
 mod route;
 mod session;
 mod ssh;
+mod ssh_config;
 mod upload;
 
 pub use connector::Connector;
+pub(crate) use dialer::ProcessGroup;
 pub use dialer::{Dialer, Pipes};
 pub use handle::{Connect, Handle};
 pub use local::Local;

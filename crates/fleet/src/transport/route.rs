@@ -10,6 +10,7 @@ use fabprov_host::system::{home, user_name};
 use fabprov_model::error::{Error, Result};
 use tokio::process::Command;
 
+use super::ssh_config::Resolved;
 use crate::config::{HostKeys, SshSettings};
 
 const DEFAULT_TIMEOUT: Duration = Duration::from_secs(15);
@@ -43,43 +44,8 @@ pub enum Proxy {
     Command(String),
 }
 
-/// What `ssh -G` printed: a lower-case key and its value on each line.
-struct Resolved(String);
-
-impl Resolved {
-    async fn ask(address: &str, settings: &SshSettings) -> Result<Self> {
-        let mut ssh = Command::new("ssh");
-        ssh.args(["-G", "-T"]).stdin(Stdio::null());
-        ssh.args(settings.config.iter().flat_map(|path| ["-F".as_ref(), path.as_os_str()]));
-        ssh.args(settings.user.iter().map(|user| format!("-l{user}")));
-        ssh.args(settings.port.iter().map(|port| format!("-p{port}")));
-        match ssh.args(["--", address]).output().await {
-            Ok(output) if output.status.success() => Ok(Self(String::from_utf8_lossy(&output.stdout).into())),
-            Ok(output) => Err(Error::new(format!("`ssh -G {address}` failed: {}", String::from_utf8_lossy(&output.stderr).trim()))
-                .hint("mend the SSH config that it names")),
-            // With no OpenSSH here, there is no config to honour either.
-            Err(error) if error.kind() == std::io::ErrorKind::NotFound => Ok(Self(
-                "identityfile ~/.ssh/id_ed25519\nidentityfile ~/.ssh/id_ecdsa\nidentityfile ~/.ssh/id_rsa\nuserknownhostsfile ~/.ssh/known_hosts".into(),
-            )),
-            Err(error) => Err(Error::new(format!("cannot run `ssh -G`: {error}"))),
-        }
-    }
-
-    fn all(&self, key: &str) -> impl Iterator<Item = &str> {
-        self.0
-            .lines()
-            .filter_map(move |line| line.strip_prefix(key)?.strip_prefix(' '))
-            .filter(|value| *value != "none")
-    }
-
-    fn get(&self, key: &str) -> Option<&str> {
-        self.all(key).next()
-    }
-}
-
 impl Route {
-    pub async fn resolve(address: &str, settings: &SshSettings) -> Result<Self> {
-        let config = Resolved::ask(address, settings).await?;
+    pub(super) fn new(address: &str, settings: &SshSettings, config: &Resolved) -> Self {
         let host = config.get("hostname").unwrap_or(address).to_owned();
         let port = config
             .get("port")
@@ -91,13 +57,14 @@ impl Route {
             .map(String::from)
             .or(settings.user.clone())
             .unwrap_or_else(user_name);
+        let (own_name, home) = (user_name(), home());
         let tokens = [
             ("%h", host.clone()),
             ("%n", address.into()),
             ("%p", port.to_string()),
             ("%r", user.clone()),
-            ("%u", user_name()),
-            ("%d", home().display().to_string()),
+            ("%u", own_name),
+            ("%d", home.display().to_string()),
         ];
         let expand = |text: &str| {
             let parts = text.split("%%").map(|part| {
@@ -109,7 +76,7 @@ impl Route {
         };
         let path = |text: &str| {
             text.strip_prefix("~/")
-                .map_or_else(|| expand(text).into(), |rest| home().join(expand(rest)))
+                .map_or_else(|| expand(text).into(), |rest| home.join(expand(rest)))
         };
         let paths =
             |key| config.all(key).flat_map(str::split_whitespace).map(path).collect::<Vec<_>>();
@@ -119,7 +86,7 @@ impl Route {
             .map_or_else(|| paths("userknownhostsfile"), |file| vec![file]);
         let jump =
             settings.jump.as_deref().or(config.get("proxyjump")).filter(|jump| *jump != "none");
-        Ok(Self {
+        Self {
             identity_files: settings
                 .identity_file
                 .iter()
@@ -164,7 +131,7 @@ impl Route {
             host,
             port,
             user,
-        })
+        }
     }
 
     /// The route to the last of `hops`, through those before it.
@@ -179,7 +146,7 @@ impl Route {
             jump: earlier.map(String::from),
             ..self.settings.clone()
         };
-        let mut route = Self::resolve(&address, &inherited).await?;
+        let mut route = Self::new(&address, &inherited, &Resolved::of(&address, &inherited).await?);
         // The inventory's user serves for a jump host that names none of its own.
         if let Some(user) =
             self.settings.user.clone().filter(|_| !last.contains('@') && route.user == user_name())

@@ -1,7 +1,7 @@
 //! Who is using a host. A busy host gets no disruptive step and no load test.
 
 use std::collections::BTreeSet;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use nix::unistd::Uid;
 use wildmatch::WildMatch;
@@ -84,16 +84,29 @@ fn is_daemon(process: &Path, name: &str, ignore: &[String]) -> bool {
     })
 }
 
+/// A slurmstepd's title is `slurmstepd: [JOB.STEP]`; under cgroup v2 an idle one has none.
+fn job_of(process: &Path) -> Option<String> {
+    let title = sysfs::text(process.join("cmdline"))?;
+    Some(title.strip_prefix("slurmstepd")?.split_once('[')?.1.split(['.', ']']).next()?.into())
+}
+
+/// The job in which this program runs, if srun started it.
+fn own_job(proc: &Path) -> Option<String> {
+    let parent = |process: &PathBuf| {
+        let status = sysfs::text(process.join("status"))?;
+        Some(proc.join(status.lines().find_map(|line| line.strip_prefix("PPid:"))?.trim()))
+    };
+    std::iter::successors(Some(proc.join("self")), parent).find_map(|process| job_of(&process))
+}
+
 fn users_under(proc: &Path, known_gpu_users: &BTreeSet<u32>, ignore: &[String]) -> Vec<String> {
-    let mut users = BTreeSet::new();
+    let (mut users, own_job) = (BTreeSet::new(), own_job(proc));
     let listed = sysfs::names(proc).into_iter().filter_map(|name| name.parse().ok());
     for pid in listed.chain(known_gpu_users.iter().copied()) {
         let process = proc.join(pid.to_string());
         let name = sysfs::text(process.join("comm")).unwrap_or_else(|| "a process".into());
         if name == "slurmstepd" {
-            // Its title is `slurmstepd: [JOB.STEP]`; under cgroup v2 an idle one has none.
-            let title = sysfs::text(process.join("cmdline")).unwrap_or_default();
-            let job = title.split_once('[').and_then(|(_, step)| step.split(['.', ']']).next());
+            let job = job_of(&process).filter(|job| Some(job) != own_job.as_ref());
             users.extend(job.map(|job| format!("Slurm job {job}")));
         } else if (known_gpu_users.contains(&pid) || has_gpu_open(&process))
             && !is_daemon(&process, &name, ignore)

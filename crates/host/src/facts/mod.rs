@@ -20,7 +20,7 @@ use std::path::{Path, PathBuf};
 pub use network::Network;
 pub use secure_boot::SecureBoot;
 use serde::{Deserialize, Serialize};
-pub use snapshot::{Scope, Section, Snapshot, Values};
+pub use snapshot::{Listing, Scope, Section, Snapshot, Values};
 
 use crate::system;
 use crate::system::modules::Options;

@@ -5,7 +5,7 @@ use std::path::Path;
 
 use serde::{Deserialize, Serialize};
 
-use super::Facts;
+use super::{Nvidia, Os, gpus, ports};
 use crate::system::files::HostPath;
 use crate::system::{dpkg, files, modules, python, read_value};
 
@@ -25,8 +25,30 @@ pub enum Section {
 
 pub type Values = BTreeMap<String, String>;
 
+/// A section's values, one on each line. Most hosts have the same thousands of packages, and in this
+/// form a list that has been seen before need not be taken apart again.
+#[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub struct Listing(String);
+
+impl Listing {
+    fn add(&mut self, name: &str, value: &str) {
+        for (text, end) in [(name, '\t'), (value, '\n')] {
+            match text.bytes().any(|byte| byte == b'\t' || byte == b'\n') {
+                true => self.0 += &text.replace(['\t', '\n'], " "),
+                false => self.0 += text,
+            }
+            self.0.push(end);
+        }
+    }
+
+    pub fn values(&self) -> Values {
+        let pairs = self.0.lines().filter_map(|line| line.split_once('\t'));
+        pairs.map(|(name, value)| (name.into(), value.into())).collect()
+    }
+}
+
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
-pub struct Snapshot(pub BTreeMap<Section, Values>);
+pub struct Snapshot(pub BTreeMap<Section, Listing>);
 
 /// What to look at besides the NVIDIA driver, the system's Python and the default venv.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
@@ -37,18 +59,24 @@ pub struct Scope {
 }
 
 impl Snapshot {
+    pub fn add(&mut self, section: Section, name: &str, value: &str) {
+        self.0.entry(section).or_default().add(name, value);
+    }
+
     pub fn read(scope: &Scope) -> Self {
-        let facts = Facts::read();
-        let mut snapshot = Self::default();
-        let mut add = |section, name: &str, value: &str| {
-            snapshot.0.entry(section).or_default().insert(name.into(), value.into())
-        };
-        add(Section::System, "kernel", &facts.kernel);
-        add(Section::System, "os", &facts.os.name);
-        if let Some(version) = &facts.nvidia.driver {
+        let (root, mut snapshot) = (Path::new("/"), Self::default());
+        let mut add = |section, name: &str, value: &str| snapshot.add(section, name, value);
+        let nvidia = Nvidia::read(root);
+        add(
+            Section::System,
+            "kernel",
+            &read_value("/proc/sys/kernel/osrelease").unwrap_or_default(),
+        );
+        add(Section::System, "os", &Os::read().name);
+        if let Some(version) = &nvidia.driver {
             add(Section::Driver, "nvidia", version);
         }
-        for module in &facts.modules {
+        for module in &modules::loaded() {
             add(Section::Module, module, "loaded");
         }
         for module in scope.modules.iter().filter(|module| *module != "nvidia") {
@@ -56,21 +84,22 @@ impl Snapshot {
                 add(Section::Parameter, &format!("{module} {name}"), &value);
             }
         }
-        for (name, value) in &facts.nvidia.params {
+        for (name, value) in &nvidia.params {
             add(Section::Parameter, &format!("nvidia {name}"), value);
         }
-        for gpu in &facts.gpus {
+        for gpu in &gpus::read(root) {
             add(Section::Gpu, &gpu.pci, gpu.model.as_deref().unwrap_or("present"));
         }
-        for port in &facts.ports {
+        for port in &ports::read(root) {
             add(Section::Port, &port.name(), &port.to_string());
         }
         for package in dpkg::packages().unwrap_or_default().iter() {
-            add(
-                Section::Package,
-                &package.name,
-                &format!("{}{}", package.version, if package.held { " (held)" } else { "" }),
-            );
+            match package.held {
+                true => {
+                    add(Section::Package, &package.name, &format!("{} (held)", package.version))
+                }
+                false => add(Section::Package, &package.name, &package.version),
+            }
         }
         if let Some(toolkit) =
             Path::new("/usr/local/cuda").canonicalize().ok().filter(|real| !real.ends_with("cuda"))

@@ -1,13 +1,17 @@
 //! dpkg's database and locks, read directly: its tools' prose is slow and translated.
 
-use std::fs::File;
+use std::fs::{File, Metadata};
+use std::io::{self, Read};
+use std::os::unix::fs::MetadataExt;
 use std::path::Path;
 use std::sync::Arc;
 
 use fabprov_model::error::{Error, Result};
+use memchr::memmem::Finder;
 use nix::fcntl::{FcntlArg, fcntl};
 use parking_lot::Mutex;
 
+use super::files::IoContext;
 use super::{files, read_value};
 
 const LOCKS: [&str; 4] = [
@@ -40,51 +44,81 @@ pub type Packages = Arc<[Package]>;
 
 /// Every package that is at least partly installed.
 pub fn packages() -> Result<Packages> {
-    // Every apt task asks, and comparing the text costs far less than parsing it.
-    static LAST: Mutex<Option<(Vec<u8>, Packages)>> = Mutex::new(None);
-    let mut last = LAST.lock();
-    let status = files::read(Path::new("/var/lib/dpkg/status"))?.ok_or_else(|| {
+    // Every apt task asks. dpkg puts a new file in the old one's place, and keeping the old one open
+    // keeps its inode from being used for that.
+    static LAST: Mutex<Option<(File, Version, Packages)>> = Mutex::new(None);
+    let (mut last, path) = (LAST.lock(), Path::new("/var/lib/dpkg/status"));
+    let found = files::metadata(path)?.ok_or_else(|| {
         Error::new("this host has no dpkg database").hint("`apt` tasks need Debian or Ubuntu")
     })?;
-    last.take_if(|(text, _)| *text != status);
-    let (_, packages) = last.get_or_insert_with(|| {
-        let packages = parse(&String::from_utf8_lossy(&status));
-        (status, packages)
-    });
-    Ok(packages.clone())
+    if let Some((_, _, packages)) = last.as_ref().filter(|(_, version, _)| *version == version_of(&found)) {
+        return Ok(packages.clone());
+    }
+    let file = File::open(path).at("read", path)?;
+    let (version, packages) = (version_of(&file.metadata().at("read", path)?), read(&file).at("read", path)?);
+    Ok(last.insert((file, version, packages)).2.clone())
+}
+
+type Version = (u64, u64, i64, i64);
+
+fn version_of(file: &Metadata) -> Version {
+    (file.ino(), file.len(), file.ctime(), file.ctime_nsec())
+}
+
+/// In pieces, as touching megabytes of fresh memory would cost more than all the parsing.
+fn read(mut status: impl Read) -> io::Result<Packages> {
+    const PIECE: u64 = 64 << 10;
+    let (paragraph_end, fields) = (Finder::new("
+
+"), FIELDS.map(Finder::new));
+    let (mut text, mut packages) = (b"
+".to_vec(), Vec::new());
+    loop {
+        let is_last = status.by_ref().take(PIECE).read_to_end(&mut text)? == 0;
+        let mut start = 0;
+        for end in paragraph_end.find_iter(&text).chain(is_last.then_some(text.len())) {
+            packages.push(parse_package(text.get(start..end).unwrap_or_default(), &fields));
+            start = end + 1;
+        }
+        if is_last {
+            packages.retain(|package| package.state != State::Absent);
+            return Ok(packages.into());
+        }
+        text.drain(..start);
+    }
 }
 
 pub fn parse(status: &str) -> Packages {
-    status
-        .split("\n\n")
-        .map(parse_package)
-        .filter(|package| package.state != State::Absent)
-        .collect()
+    read(status.as_bytes()).unwrap_or_default()
 }
 
-fn parse_package(paragraph: &str) -> Package {
-    let mut package = Package::default();
-    for (field, value) in paragraph.lines().filter_map(|line| line.split_once(": ")) {
-        match field {
-            "Package" => package.name = value.into(),
-            "Architecture" => package.architecture = value.into(),
-            "Version" => package.version = value.into(),
-            "Provides" => {
-                let names = value.split(',').filter_map(|item| item.split_whitespace().next());
-                package.provides = names.map(String::from).collect();
-            }
-            "Status" => {
-                package.held = value.starts_with("hold ");
-                package.state = match value.rsplit(' ').next() {
-                    Some("installed" | "triggers-pending" | "triggers-awaited") => State::Installed,
-                    Some("not-installed" | "config-files") => State::Absent,
-                    _ => State::Unfinished,
-                };
-            }
-            _ => {}
-        }
+const FIELDS: [&str; 5] = ["
+Package: ", "
+Architecture: ", "
+Version: ", "
+Provides: ", "
+Status: "];
+
+/// The paragraph begins with a newline.
+fn parse_package(paragraph: &[u8], fields: &[Finder; 5]) -> Package {
+    let [name, architecture, version, provides, status] = fields.each_ref().map(|field| {
+        let rest = field.find(paragraph).map_or(&[][..], |at| &paragraph[at + field.needle().len()..]);
+        str::from_utf8(&rest[..memchr::memchr(b'
+', rest).unwrap_or(rest.len())]).unwrap_or_default()
+    });
+    let provides = provides.split(',').filter_map(|item| item.split_ascii_whitespace().next());
+    Package {
+        name: name.into(),
+        architecture: architecture.into(),
+        version: version.into(),
+        provides: provides.map(String::from).collect(),
+        held: status.starts_with("hold "),
+        state: match status.rsplit(' ').next().unwrap_or_default() {
+            "installed" | "triggers-pending" | "triggers-awaited" => State::Installed,
+            "not-installed" | "config-files" | "" => State::Absent,
+            _ => State::Unfinished,
+        },
     }
-    package
 }
 
 /// dpkg has logged steps that it never merged into its database.

@@ -17,6 +17,9 @@ use std::path::PathBuf;
 use nix::unistd::{AccessFlags, Uid, access};
 use sha2::{Digest, Sha256};
 
+/// Set for an agent that no login started.
+pub const STARTED_LOCALLY: &str = "FABPROV_LOCAL";
+
 pub fn home() -> PathBuf {
     std::env::home_dir().unwrap_or_else(|| "/".into())
 }

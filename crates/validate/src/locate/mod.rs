@@ -79,6 +79,8 @@ pub struct Locator {
     bars: Vec<f64>,
     confronted: BTreeSet<usize>,
     withdrawn: BTreeSet<usize>,
+    /// A host whose ports are known to be good.
+    trusted: Option<usize>,
 }
 
 impl Locator {
@@ -96,6 +98,7 @@ impl Locator {
             trials: Vec::new(),
             confronted: BTreeSet::new(),
             withdrawn: BTreeSet::new(),
+            trusted: None,
         }
     }
 
@@ -106,6 +109,15 @@ impl Locator {
     /// Like [`Self::next_round`], for a test that a host can't run with itself.
     pub fn next_round_of_hosts(&mut self) -> Vec<Pair> {
         self.next_round().into_iter().filter(|(a, b)| a != b).collect()
+    }
+
+    /// Every other port then meets this host's, and takes the blame if that fails.
+    pub fn trust(&mut self, host: usize) {
+        self.trusted = Some(host);
+    }
+
+    fn is_trusted(&self, port: usize) -> bool {
+        self.trusted == Some(self.seats[port].host)
     }
 
     pub fn record(&mut self, trial: Trial) {
@@ -125,6 +137,7 @@ impl Locator {
     pub fn next_round(&mut self) -> Vec<Pair> {
         let surveys = match self.all_pairs {
             true => pairing::tournament_rounds(self.seats_on_largest_rail()).max(1),
+            false if self.trusted.is_some() => self.seats_on_largest_rail().max(2) - 1,
             false => 1,
         };
         let mut pairs = Vec::new();
@@ -160,6 +173,11 @@ impl Locator {
     fn survey(&self, round: usize) -> Vec<Pair> {
         let pairs = (0..self.rails.len()).flat_map(|rail| match self.all_pairs {
             true => pairing::tournament(&self.seated(rail), round),
+            false if self.trusted.is_some() => {
+                let (good, others): (Vec<_>, Vec<_>) =
+                    self.seated(rail).into_iter().partition(|it| self.is_trusted(*it));
+                Vec::from_iter(others.get(round).copied().zip(good.first().copied()))
+            }
             false => pairing::across(&self.rails[rail]),
         });
         pairs.filter(|(a, b)| !self.withdrawn.contains(a) && !self.withdrawn.contains(b)).collect()
@@ -361,7 +379,8 @@ impl Locator {
         let clearly_faster = self.best_score(port) / (1.0 - self.tolerance / 2.0);
         self.links(port).filter(move |&trial| {
             let peer = self.peer(trial, port);
-            self.on_one_rail(trial) && self.proven(peer) && self.best_score(peer) >= clearly_faster
+            let is_faster = self.is_trusted(peer) || self.best_score(peer) >= clearly_faster;
+            self.on_one_rail(trial) && self.proven(peer) && is_faster
         })
     }
 
@@ -382,7 +401,7 @@ impl Locator {
 
     /// Whether it has passed a test that crossed its link.
     pub fn proven(&self, port: usize) -> bool {
-        self.links(port).any(|trial| self.passed(trial))
+        self.is_trusted(port) || self.links(port).any(|trial| self.passed(trial))
     }
 
     fn any_proven(&self, ports: &[usize]) -> bool {

@@ -29,6 +29,12 @@ impl Ledger {
         &mut self.sheets[index].1
     }
 
+    /// Adds the checks of other hosts, which were validated by themselves.
+    pub fn absorb(&mut self, other: Self) {
+        self.waivers = other.waivers;
+        other.sheets.into_iter().for_each(|(name, sheet)| self.sheet(name).absorb(sheet));
+    }
+
     /// For a host that these suites never saw, with the finding that says why.
     pub fn leave_out(&mut self, suites: &[Suite], finding: &Finding) {
         for suite in suites {

@@ -109,6 +109,25 @@ impl Sheet {
         }
     }
 
+    /// A check that both have keeps the worse of its outcomes.
+    pub(super) fn absorb(&mut self, mut other: Self) {
+        for (check, entries) in other.checks {
+            for (subject, mut entry) in entries {
+                let is_new = !self.lists(&check, &subject);
+                let Ticket(own) = self.check(&check, &subject);
+                if !is_new && [&own.progress, &entry.progress].contains(&&Progress::NeverReached) {
+                    entry.progress = Progress::NotRun("it was never reached".into());
+                }
+                own.unjudged.append(&mut entry.unjudged);
+                Ticket(own).end(entry.progress, entry.findings);
+            }
+        }
+        self.warnings.append(&mut other.warnings);
+        self.measurements.append(&mut other.measurements);
+        self.sensors.append(&mut other.sensors);
+        self.logs.append(&mut other.logs);
+    }
+
     /// The checks that were never reached, on the subjects that `is_meant` picks.
     pub fn unreached(
         &mut self,

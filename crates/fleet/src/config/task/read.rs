@@ -120,9 +120,7 @@ impl Task {
             match (treatment(kind, &setting.key), &setting.node.value) {
                 (Some(Treatment::TemplateFile), _) => setting.node = load_template(&setting.node)?,
                 (Some(Treatment::Shell), Value::Text(script)) => {
-                    if let Some(place) = shell::misplaced_placeholder(script) {
-                        return Err(setting.node.span.error(format!("a placeholder stands {place}")).hint("fabprov quotes each value itself: write it outside, as in \"text \"{{ name }}, or pass it through `env`"));
-                    }
+                    shell::refuse_misplaced_placeholder(script, &setting.node.span)?;
                 }
                 (Some(Treatment::Conditions), _) => templates.extend(
                     body.node

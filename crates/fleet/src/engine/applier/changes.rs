@@ -9,6 +9,7 @@ use fabprov_protocol::request::{Converge, Ticket};
 use tokio::sync::OnceCell;
 
 use super::locks::Locks;
+use super::outage::Outage;
 use super::permissions::Permissions;
 use crate::config::TaskId;
 use crate::engine::host_run::HostRun;
@@ -33,6 +34,7 @@ pub struct Changes<'a> {
     pub maintenance: Maintenance<'a>,
     pub permissions: &'a Permissions,
     pub seats: &'a Seats<'a>,
+    pub outage: Outage<'a>,
     locks: Locks,
     before: OnceCell<Result<StateId>>,
     has_touched_host: Cell<bool>,
@@ -44,9 +46,10 @@ impl<'a> Changes<'a> {
         maintenance: Maintenance<'a>,
         permissions: &'a Permissions,
         seats: &'a Seats<'a>,
+        outage: Outage<'a>,
     ) -> Self {
         let (locks, before, has_touched_host) = Default::default();
-        Self { host, maintenance, permissions, seats, locks, before, has_touched_host }
+        Self { host, maintenance, permissions, seats, outage, locks, before, has_touched_host }
     }
 
     pub fn has_touched_host(&self) -> bool {
@@ -170,23 +173,31 @@ impl<'a> Changes<'a> {
             let stage = EventKind::Started("waiting for its turn in the rollout".into());
             self.host.link.emit(&self.host.graph[id].name, stage);
         }
-        let enter = async {
-            self.let_once_tasks_go_first().await;
-            self.maintenance.enter().await
-        };
-        Ok(interrupt::unless_requested(enter).await.unwrap_or_else(|| Err("interrupted".into())))
+        Ok(self.enter().await)
     }
 
-    /// Behind the gate, this host could otherwise wait for one that is still in front of it.
-    async fn let_once_tasks_go_first(&self) {
+    /// Passes the gate, and takes the host out of service.
+    pub async fn enter(&self) -> Result<(), String> {
         let graph = self.host.graph;
-        let all = || graph.order().iter().copied().filter(|id| graph[*id].once.is_some());
-        if self.maintenance.is_in_doubt() || all().any(|id| self.seats.runs_once(id)) {
-            return;
-        }
-        for id in all().filter(|id| !graph.descendants(*id).is_disjoint(graph.rollout())) {
-            self.seats.hear(id).await;
-        }
+        let once = || graph.order().iter().copied().filter(|id| graph[*id].once.is_some());
+        let is_awaited = once().any(|id| self.seats.runs_once(id));
+        let is_needed_inside = |id: &TaskId| match self.outage.applies() {
+            true => graph.cross_host_ancestor(*id).is_none(),
+            false => !graph.descendants(*id).is_disjoint(graph.rollout()),
+        };
+        let pass_gate = async {
+            // Behind the gate, this host could otherwise wait for one that is still in front of it.
+            if !is_awaited && !self.maintenance.is_in_doubt() {
+                for id in once().filter(is_needed_inside) {
+                    self.seats.hear(id).await;
+                }
+            }
+            self.maintenance.enter().await
+        };
+        interrupt::unless_requested(pass_gate)
+            .await
+            .unwrap_or_else(|| Err("interrupted".into()))?;
+        self.outage.begin(!is_awaited, self.permissions.force).await
     }
 
     /// Why the host must not be disturbed now.
@@ -195,7 +206,7 @@ impl<'a> Changes<'a> {
             return Ok(None);
         }
         let link = self.host.link;
-        let users = link.handle.users(&link.shared.daemons).await?;
+        let users = self.outage.patience.wait(link, async || link.users().await).await?;
         Ok((!users.is_empty())
             .then(|| format!("the host is busy ({}); --force overrides this", users.join("; "))))
     }

@@ -1,16 +1,23 @@
 //! A host in an apply.
 
 mod changes;
+mod hook;
+mod idle;
 mod items;
 mod locks;
+mod outage;
 mod permissions;
 mod reboot;
 mod together;
+
+use std::cell::RefCell;
+use std::time::Duration;
 
 use changes::Changes;
 use fabprov_host::resources::{Diff, Role};
 use fabprov_model::error::Result;
 use futures_util::future::join;
+use outage::{Outage, Work};
 pub use permissions::Permissions;
 
 use super::host_run::{Access, HostRun, Pass, failure_report};
@@ -18,19 +25,31 @@ use super::link::Link;
 use super::maintenance::Rollout;
 use super::meetings::Seats;
 use super::once;
+use super::outages::{Outages, Prover};
 use super::scheduler::{self, Mode};
 use crate::config::TaskId;
 use crate::events::EventKind;
-use crate::report::{HostReport, Outcome, Status};
+use crate::report::{HostReport, Outcome, Service, Status};
+
+/// What all hosts of an apply share.
+pub struct Campaign<'a> {
+    pub pass: Pass<'a>,
+    pub rollout: Rollout,
+    pub outages: Outages<'a>,
+    pub permissions: &'a Permissions,
+    pub prover: &'a dyn Prover,
+}
+
+/// With `[drain]`, unless `wait_for_idle` says otherwise.
+const USUAL_DRAIN_WAIT: Duration = Duration::from_secs(24 * 3600);
 
 pub async fn apply(
-    pass: &Pass<'_>,
+    campaign: &Campaign<'_>,
     link: &Link<'_>,
     place: usize,
     seats: Seats<'_>,
-    rollout: &Rollout,
-    permissions: &Permissions,
 ) -> HostReport {
+    let Campaign { pass, rollout, outages, permissions, prover } = campaign;
     let accepts_losses = permissions.accepted_broken.contains(&link.host.name);
     let opening = async {
         let host = HostRun::open(pass, link, place, Access::Change { accepts_losses }).await?;
@@ -44,16 +63,20 @@ pub async fn apply(
             return failure_report(link, error);
         }
     };
+    let usual_wait = outages.drain_of(host.name()).map(|_| USUAL_DRAIN_WAIT);
+    let wait = pass.project.inventory.rollout.wait_for_idle.map(Duration::from).or(usual_wait);
+    let outage = Outage::new(&host, outages, wait.unwrap_or_default());
     let (in_doubt, stopped_by) = {
         let debts = host.journal.debts();
-        (!debts.unproven.is_empty(), debts.stopped_by.clone())
+        (!debts.unproven.is_empty() || outage.is_unfinished, debts.stopped_by.clone())
     };
     let maintenance = rollout.join(host.name(), in_doubt, stopped_by);
-    let changes = Changes::new(&host, maintenance, permissions, &seats);
-    let applier = Applier { changes: &changes };
+    let changes = Changes::new(&host, maintenance, permissions, &seats, outage);
+    let applier = Applier { changes: &changes, prover: *prover, service: RefCell::default() };
     let (before, ()) = join(changes.state_before(), scheduler::run(&host, &seats, &applier)).await;
+    let service = applier.service.take();
     // If this is lost, the next run is only more careful.
-    let _ = record_rollout(&changes).await;
+    let _ = record_rollout(&changes, service.as_ref().is_some_and(Service::is_unsettled)).await;
 
     let before = before.ok();
     let after = if changes.has_touched_host() {
@@ -62,20 +85,26 @@ pub async fn apply(
     } else {
         before.clone()
     };
-    HostReport { before, after, ..host.report() }
+    HostReport { before, after, service, ..host.report() }
+}
+
+/// A task that the tags left out may be the very one that would have shown the damage.
+fn unjudged_task<'a>(Changes { host, maintenance, .. }: &Changes<'a>) -> Option<&'a str> {
+    let mut left_out = host.graph.rollout().iter().filter(|id| host.graph[**id].is_left_out);
+    let id = left_out.find(|id| maintenance.is_in_doubt() || !host.causes(**id).is_empty())?;
+    Some(&host.graph[*id].name)
 }
 
 /// Leaves with the host what the next run's gate has to know.
-async fn record_rollout(Changes { host, maintenance, .. }: &Changes<'_>) -> Result<()> {
+async fn record_rollout(changes: &Changes<'_>, stays_out: bool) -> Result<()> {
+    let Changes { host, maintenance, .. } = changes;
     let earlier = host.journal.debts().stopped_by.clone();
     let stopped_by = maintenance.stopped_by(&earlier).await;
     let went_wrong =
         |id: &TaskId| matches!(host.status(*id), Some(Status::Failed | Status::Blocked));
-    // A task that the tags left out may be the very one that would have shown the damage.
-    let is_unjudged = |id: &TaskId| {
-        host.graph[*id].is_left_out && (maintenance.is_in_doubt() || !host.causes(*id).is_empty())
-    };
-    let is_well = !host.graph.rollout().iter().any(|id| went_wrong(id) || is_unjudged(id));
+    let is_well = !host.graph.rollout().iter().any(went_wrong)
+        && !stays_out
+        && unjudged_task(changes).is_none();
     let is_held = |name: &String| {
         host.own_tasks()
             .any(|id| host.graph[id].name == *name && host.status(id) == Some(Status::Held))
@@ -94,6 +123,29 @@ async fn record_rollout(Changes { host, maintenance, .. }: &Changes<'_>) -> Resu
 
 struct Applier<'a, 'pass> {
     changes: &'a Changes<'pass>,
+    prover: &'a dyn Prover,
+    service: RefCell<Option<Service>>,
+}
+
+impl Applier<'_, '_> {
+    fn work(&self) -> Work {
+        let Changes { host, maintenance, outage, .. } = self.changes;
+        if !maintenance.has_disrupted() && !outage.is_unfinished {
+            return Work::Untouched;
+        }
+        let with = |status| {
+            let id = host.graph.order().iter().find(|id| host.status(**id) == Some(status))?;
+            Some(&host.graph[*id].name)
+        };
+        let failed = with(Status::Failed).map(|name| format!("the task {name} failed"));
+        let waiting = with(Status::Held).or(with(Status::Blocked)).map(String::as_str);
+        let waiting = waiting
+            .or(unjudged_task(self.changes))
+            .map(|name| format!("the task {name} has not run"));
+        let of_others = host.journal.debts().has_unproven_of_others();
+        let of_others = of_others.then(|| "another playbook has left it half done".to_owned());
+        failed.or(waiting).or(of_others).map_or(Work::Done, Work::Undone)
+    }
 }
 
 impl Mode for Applier<'_, '_> {
@@ -131,7 +183,22 @@ impl Mode for Applier<'_, '_> {
         host.link.emit(&task.name, EventKind::Ended(outcome.headline()));
     }
 
-    fn rollout_ended(&self) {
-        self.changes.maintenance.leave();
+    fn takes_host_out(&self) -> bool {
+        self.changes.outage.applies()
+    }
+
+    async fn end_rollout(&self) {
+        let Changes { maintenance, outage, .. } = self.changes;
+        if outage.is_unfinished && matches!(self.work(), Work::Done) {
+            // If it is not let in, it stays out, and its report says so.
+            let _ = self.changes.enter().await;
+        }
+        let service = outage.end(self.work(), self.prover).await;
+        // Otherwise one host after another would leave service, and none come back.
+        if service.as_ref().is_some_and(Service::is_unsettled) {
+            maintenance.fail();
+        }
+        self.service.replace(service);
+        maintenance.leave();
     }
 }

@@ -9,7 +9,7 @@ use serde::{Deserialize, Serialize};
 use super::{Locations, Reading, Software, under};
 use crate::facts::nccl::{self, DEFAULT_TOPOLOGY};
 use crate::facts::sysfs;
-use crate::system::read_value;
+use crate::system::{STARTED_LOCALLY, read_value};
 
 /// Only these leave the host: the rest of an environment may hold secrets.
 const VARIABLES: [&str; 8] = [
@@ -61,10 +61,18 @@ impl Login {
         let capabilities = capabilities.and_then(|hex| u64::from_str_radix(hex.trim(), 16).ok());
         let mut channels = crate::system::files::list(root.join("dev/nvidia-caps-imex-channels"));
         channels.retain(|channel| access(channel, AccessFlags::W_OK).is_ok());
+        // Root on the host itself, as in a prolog, has a right that no job has. In a container the jobs
+        // have what this process has.
+        let is_container = env.contains_key("KUBERNETES_SERVICE_HOST")
+            || [".dockerenv", "run/.containerenv"].iter().any(|mark| root.join(mark).exists());
+        let slurmd = Some(root).filter(|_| env.contains_key(STARTED_LOCALLY)).and_then(find_slurmd);
+        let is_unlike_jobs = slurmd.is_some() || env.contains_key(STARTED_LOCALLY) && !is_container;
+        let own = root.join("proc/self");
         Self {
-            memlock: limit(root, "Max locked memory"),
-            stack_size: limit(root, "Max stack size"),
-            may_lock_memory: capabilities.is_some_and(|bits| bits & CAP_IPC_LOCK != 0),
+            memlock: limit(slurmd.as_ref().unwrap_or(&own), "Max locked memory"),
+            stack_size: limit(&own, "Max stack size"),
+            may_lock_memory: !is_unlike_jobs
+                && capabilities.is_some_and(|bits| bits & CAP_IPC_LOCK != 0),
             interfaces: sysfs::names(root.join("sys/class/net")),
             topology_file: topology.map(|path| TopologyFile {
                 path: path.into(),
@@ -77,13 +85,19 @@ impl Login {
     }
 }
 
-fn limit(root: &Path, name: &str) -> Reading<Option<u64>> {
-    let table = read_value(root.join("proc/self/limits")).unwrap_or_default();
+/// Jobs inherit its limits.
+fn find_slurmd(root: &Path) -> Option<PathBuf> {
+    let mut processes = crate::system::files::list(root.join("proc")).into_iter();
+    processes.find(|process| read_value(process.join("comm")).is_some_and(|name| name == "slurmd"))
+}
+
+fn limit(process: &Path, name: &str) -> Reading<Option<u64>> {
+    let table = read_value(process.join("limits")).unwrap_or_default();
     let soft = table.lines().find_map(|line| line.strip_prefix(name)?.split_whitespace().next());
     match soft.map(|soft| (soft, soft.parse())) {
         Some(("unlimited", _)) => Ok(None),
         Some((_, Ok(bytes))) => Ok(Some(bytes)),
-        _ => Err(format!("/proc/self/limits has no `{name}`")),
+        _ => Err(format!("{} has no `{name}`", process.join("limits").display())),
     }
 }
 

@@ -4,6 +4,9 @@ codes! {
     REGRESSION "regression" Failure
         "something that changed since the baseline, or hardware that has degraded"
         "undo the change; if the new figure is right, make it the baseline with --accept"
+    BELOW_FLEET "below-fleet" Failure
+        "this host is slower than the others of its kind were, when their figures were stored"
+        "compare it with one of them: `fabprov validate --limit HOST --against OTHER`"
     PART_LOST "part-lost" NotRun
         "a GPU or an adapter fell off the bus or has another name, or `ports` leaves it out"
         "check `lspci` and `dmesg`; if it is meant to be gone, run again with --accept"

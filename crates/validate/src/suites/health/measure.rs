@@ -1,5 +1,6 @@
 //! Reads every host, and then has each call the next.
 
+use std::collections::BTreeMap;
 use std::time::Duration;
 
 use fabprov_fleet::target::Target;
@@ -7,9 +8,10 @@ use fabprov_host::facts::health::Query;
 use fabprov_host::facts::ports::State;
 use fabprov_model::bench::gpu::ReadStatus;
 use fabprov_model::bench::rdma::ReadMtus;
-use futures_util::future::{join_all, join4};
+use futures_util::future::{join, join_all, join4};
 
 use super::readings::HostReadings;
+use super::site::{self, SiteCheck};
 use crate::remote::probe;
 use crate::remote::worker::Worker;
 use crate::suite::Context;
@@ -18,11 +20,21 @@ use crate::topology::Node;
 /// How long the ports' error counters are watched. It matters on a host that is in use.
 const WATCH: Duration = Duration::from_millis(250);
 
-pub async fn all(context: &Context<'_>, deadline: Duration, readings: &mut Vec<HostReadings>) {
+pub async fn all(
+    context: &Context<'_>,
+    deadline: Duration,
+    checks: &BTreeMap<String, SiteCheck>,
+    readings: &mut Vec<HostReadings>,
+) {
     readings.resize(context.targets.len(), HostReadings::default());
     let hosts = context.hosts().zip(readings.iter_mut());
-    join_all(hosts.map(|((node, target), read)| examine(context, node, target, deadline, read)))
-        .await;
+    join_all(hosts.map(async |((node, target), read)| {
+        let mut of_site = BTreeMap::new();
+        let site_checks = async { of_site = site::run_all(checks, target, deadline).await };
+        join(examine(context, node, target, deadline, read), site_checks).await;
+        read.site = of_site;
+    }))
+    .await;
     call_round_a_ring(context, readings).await;
 }
 

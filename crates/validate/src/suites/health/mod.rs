@@ -5,6 +5,9 @@ mod checks;
 mod host;
 mod measure;
 mod readings;
+mod site;
+
+use std::collections::BTreeMap;
 
 use check::Judge;
 use host::Host;
@@ -25,12 +28,15 @@ pub struct Settings {
     /// How far back an Xid counts. By default, to the boot.
     pub xid_window: Option<Time>,
     pub deadline: Time,
+    /// The inventory has them at its top level.
+    #[serde(skip)]
+    pub checks: BTreeMap<String, site::SiteCheck>,
 }
 
 impl Default for Settings {
     fn default() -> Self {
         let deadline = Time(std::time::Duration::from_secs(60));
-        Self { accept: Vec::new(), xid_window: None, deadline }
+        Self { accept: Vec::new(), xid_window: None, deadline, checks: BTreeMap::new() }
     }
 }
 
@@ -43,10 +49,13 @@ impl Testing for Settings {
                 sheet.expect(check.name, &subject);
             }
         }
+        for name in self.checks.keys() {
+            scene.nodes.iter().for_each(|node| sheet.expect(&site::name_of(name), &node.subject()));
+        }
     }
 
     async fn measure(&self, context: &Context<'_>, readings: &mut Self::Readings) {
-        measure::all(context, self.deadline.0, readings).await;
+        measure::all(context, self.deadline.0, &self.checks, readings).await;
     }
 
     fn judge(&self, scene: &Scene, readings: &Self::Readings, sheet: &mut Sheet) {
@@ -79,13 +88,20 @@ impl Testing for Settings {
                 sheet.check(check.name, &subject).close(assessment);
             }
         }
+        for host in &hosts {
+            for (name, ran) in &host.read.site {
+                self.checks
+                    .get(name)
+                    .inspect(|it| it.judge(name, &host.node.subject(), ran, sheet));
+            }
+        }
         scene.nodes.iter().for_each(|node| node.list_left_out(sheet, false));
     }
 }
 
 /// Those that are defined in the checks' own files.
 pub fn codes() -> impl Iterator<Item = Code> {
-    checks::CODES.iter().copied().flatten().copied()
+    checks::CODES.iter().copied().flatten().chain(site::CODES).copied()
 }
 
 /// A code as the user writes it, which has to be one that fabprov can raise.

@@ -21,6 +21,9 @@ pub struct HostReadings {
     pub bootstrap: Option<(String, Call)>,
     /// The same, to the port of DeepEP's rendezvous.
     pub rendezvous: Option<(String, Call)>,
+    /// The site's own checks, by name.
+    #[serde(default)]
+    pub site: BTreeMap<String, super::site::Ran>,
 }
 
 impl HostReadings {

@@ -5,11 +5,11 @@ use futures_util::{StreamExt, stream};
 
 use super::job::Expected;
 use super::launcher::{Launched, Launcher};
-use super::nodes::Nodes;
 use super::pairs::Search;
 use super::readings::{Jobs, Readings};
 use super::watch::interrupted;
 use crate::results::Subject;
+use fabprov_fleet::schedulers::Nodes;
 
 const JOBS_AT_ONCE: usize = 16;
 

@@ -3,9 +3,11 @@
 use fabprov_fleet::events::{EventKind, Events};
 use serde::{Deserialize, Serialize};
 
-use super::nodes::Nodes;
+use fabprov_model::error::Error;
+
 use super::output::Output;
-use crate::results::{Finding, Suite};
+use crate::results::{Code, Finding, Subject, Suite};
+use fabprov_fleet::schedulers::Nodes;
 
 pub trait Launcher {
     /// `label` names the job in progress lines. The job is over when this returns.
@@ -45,4 +47,11 @@ impl Drop for Progress<'_> {
     fn drop(&mut self) {
         self.events.emit(self.label, Suite::NcclTests.name(), EventKind::Ended(None));
     }
+}
+
+pub fn scheduler_error(error: Error) -> Finding {
+    let details = error.details();
+    let finding = Finding::new(Code::SCHEDULER_ERROR, Subject::Fleet, &error);
+    let fix = details.hint.clone().unwrap_or(finding.fix);
+    Finding { fix, output: details.output.clone(), ..finding }
 }

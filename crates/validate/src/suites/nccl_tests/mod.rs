@@ -14,15 +14,13 @@ mod output;
 mod pairs;
 mod readings;
 mod render;
-mod scheduler;
+pub mod scheduler;
 mod settings;
-mod shell;
 mod slurm;
 mod test;
 mod watch;
 
 pub use readings::Readings;
-pub use scheduler::Scheduler;
 pub use settings::{Settings, Setup};
 
 use crate::results::Sheet;

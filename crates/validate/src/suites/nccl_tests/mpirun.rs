@@ -12,7 +12,7 @@ use parking_lot::Mutex;
 use super::campaign;
 use super::job::Expected;
 use super::launcher::{Launched, Launcher};
-use super::nodes::{self, Candidate, Nodes};
+use super::nodes::{self, Candidate};
 use super::output::Output;
 use super::readings::Readings;
 use super::settings::{Settings, Setup};
@@ -22,6 +22,7 @@ use crate::remote::mpirun;
 use crate::results::{Code, Finding, Subject};
 use crate::suite::Context;
 use crate::topology::Node;
+use fabprov_fleet::schedulers::Nodes;
 
 const CHECK_LIMIT: Duration = Duration::from_secs(60);
 

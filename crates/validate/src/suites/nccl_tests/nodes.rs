@@ -2,72 +2,10 @@
 
 use std::collections::BTreeSet;
 
-use fabprov_fleet::config::expand_hosts;
+use fabprov_fleet::schedulers::Nodes;
 use serde::{Deserialize, Serialize};
 
 use crate::results::{Code, Finding, Severity, Subject};
-
-const MOST_NODES: i64 = 10_000;
-
-/// The `nodes` setting: a count, or names and ranges.
-#[derive(Clone, Debug, PartialEq, Deserialize)]
-#[serde(try_from = "toml::Value")]
-pub enum Nodes {
-    /// The scheduler picks them.
-    Any(usize),
-    Named(Vec<String>),
-}
-
-impl TryFrom<toml::Value> for Nodes {
-    type Error = String;
-
-    fn try_from(value: toml::Value) -> Result<Self, String> {
-        let bad = || {
-            format!(
-                "expected a count from 1 to {MOST_NODES}, or names as in [\"gpu[1-4]\"], not {value}"
-            )
-        };
-        let patterns = match &value {
-            toml::Value::Integer(count @ 1..=MOST_NODES) => return Ok(Self::Any(*count as usize)),
-            toml::Value::Array(patterns) if !patterns.is_empty() => patterns.as_slice(),
-            pattern => std::slice::from_ref(pattern),
-        };
-        let mut names = Vec::new();
-        for pattern in patterns {
-            names.extend(
-                expand_hosts(pattern.as_str().ok_or_else(bad)?)
-                    .map_err(|error| error.to_string())?,
-            );
-        }
-        let mut seen = BTreeSet::new();
-        match names.iter().find(|name| !seen.insert(*name)) {
-            Some(twin) => Err(format!("the node {twin} is listed twice")),
-            None => Ok(Self::Named(names)),
-        }
-    }
-}
-
-impl Nodes {
-    pub fn count(&self) -> usize {
-        match self {
-            Self::Any(count) => *count,
-            Self::Named(names) => names.len(),
-        }
-    }
-
-    /// None where the scheduler picks them.
-    pub fn names(&self) -> &[String] {
-        match self {
-            Self::Any(_) => &[],
-            Self::Named(names) => names,
-        }
-    }
-
-    /// Whether a node that the scheduler lists is of interest.
-    pub fn admit(wanted: Option<&Self>, name: &str) -> bool {
-        !matches!(wanted, Some(Self::Named(names)) if !names.iter().any(|wanted| wanted == name))
-    }
-}
 
 /// What was learnt of the nodes before the test.
 #[derive(Default, Serialize, Deserialize)]

@@ -1,9 +1,9 @@
 //! `[suites.nccl-tests]`, and the kinds of value that the schedulers' tables share.
 
 use std::collections::BTreeMap;
-use std::ops::Deref;
 use std::time::Duration;
 
+use fabprov_fleet::config::Text;
 use fabprov_fleet::profiles::Profiles;
 use fabprov_host::system::text::is_variable_name;
 use serde::de::Error as _;
@@ -72,31 +72,5 @@ fn variables<'de, D: Deserializer<'de>>(input: D) -> Result<BTreeMap<String, Str
     match variables.keys().find(|name| !is_variable_name(name)) {
         Some(name) => Err(D::Error::custom(format!("{name:?} can't be the name of a variable"))),
         None => Ok(variables),
-    }
-}
-
-/// One line that no program can take for an option.
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
-#[serde(try_from = "String")]
-pub struct Text(String);
-
-impl TryFrom<String> for Text {
-    type Error = String;
-
-    fn try_from(text: String) -> Result<Self, String> {
-        match text.is_empty() || text.starts_with('-') || text.contains(char::is_control) {
-            true => {
-                Err(format!("expected one line of text that does not start with `-`, not {text:?}"))
-            }
-            false => Ok(Self(text)),
-        }
-    }
-}
-
-impl Deref for Text {
-    type Target = str;
-
-    fn deref(&self) -> &str {
-        &self.0
     }
 }

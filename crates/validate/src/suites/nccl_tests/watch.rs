@@ -6,8 +6,8 @@ use fabprov_fleet::interrupt;
 use fabprov_model::error::Result;
 use humantime::format_duration;
 
+use super::launcher::scheduler_error;
 use super::settings::Settings;
-use super::shell::scheduler_error;
 use crate::results::{Code, Finding, Subject};
 
 /// Schedulers are shared, so a long job is asked about less and less often.

@@ -46,10 +46,13 @@ pub struct Judge<'a> {
 impl<'a> Judge<'a> {
     pub fn new(members: &'a [Member<'a>], settings: &'a Settings) -> Self {
         let seats = members.iter().map(|member| member.seat).collect();
+        let mut locator = Locator::new(seats, settings.tolerance.0, settings.all_pairs);
+        let is_trusted = |it: &&Member| it.subject.host_name() == settings.against.as_deref();
+        members.iter().find(is_trusted).inspect(|member| locator.trust(member.seat.host));
         Self {
             members,
             settings,
-            locator: Locator::new(seats, settings.tolerance.0, settings.all_pairs),
+            locator,
             seen: vec![Seen::default(); members.len()],
             tested: Vec::new(),
             wrong_data: Vec::new(),

@@ -16,6 +16,9 @@ pub struct Settings {
     pub ports: Vec<String>,
     pub line_rate: Option<Positive>,
     pub all_pairs: bool,
+    /// A host that is known to be good, which every other meets.
+    #[serde(skip)]
+    pub against: Option<String>,
     /// Of each direction's writes.
     pub duration: Time,
     pub message_bytes: Bytes<{ UNIT_BYTES as u64 }, { 1 << 26 }>,
@@ -36,6 +39,7 @@ impl Default for Settings {
             ports: Vec::new(),
             line_rate: None,
             all_pairs: false,
+            against: None,
             duration: Time(Duration::from_secs(2)),
             message_bytes: Bytes(1 << 20),
             queue_pairs: Within(4),

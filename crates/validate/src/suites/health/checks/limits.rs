@@ -7,7 +7,7 @@ use crate::suites::health::host::Host;
 codes! {
     MEMLOCK_LOW "memlock-low" Failure
         "RDMA pins memory, so `ibv_reg_mr` and `ibv_create_qp` will fail"
-        "set soft and hard memlock to unlimited in /etc/security/limits.conf; in a pod, add IPC_LOCK"
+        "set soft and hard memlock to unlimited in /etc/security/limits.conf, and LimitMEMLOCK=infinity for slurmd; in a pod, add IPC_LOCK"
     STACK_UNLIMITED "stack-unlimited" Warning
         "threads then get small stacks, on which NCCL has crashed at start-up"
         "set the stack limit to 8192 in /etc/security/limits.conf"
@@ -23,7 +23,7 @@ fn check(host: &Host, found: &mut Vec<Finding>) -> Judged {
     if host.node.has_adapters() && !login.may_lock_memory {
         match &login.memlock {
             Ok(Some(bytes)) if *bytes < ENOUGH_MEMLOCK => {
-                let evidence = format!("a login may lock {}", size(*bytes as usize));
+                let evidence = format!("a job may lock {}", size(*bytes as usize));
                 found.push(host.finding(Code::MEMLOCK_LOW, evidence));
             }
             Err(why) => found.push(host.unknown("the memlock limit", why)),

@@ -5,13 +5,14 @@ use std::time::{Duration, Instant};
 use fabprov_host::system::text::shell_word;
 use fabprov_model::error::Result;
 
-use super::objects::{Event, List, MpiJob, Pod};
 use super::{Kubernetes, NAME};
 use crate::results::{Code, Finding, Subject};
+use crate::suites::nccl_tests::launcher::scheduler_error;
 use crate::suites::nccl_tests::launcher::{Launched, Launcher, Progress};
-use crate::suites::nccl_tests::nodes::Nodes;
-use crate::suites::nccl_tests::shell::scheduler_error;
+use crate::suites::nccl_tests::output::Output;
 use crate::suites::nccl_tests::watch::{State, watch};
+use fabprov_fleet::schedulers::Nodes;
+use fabprov_fleet::schedulers::kubernetes::objects::{Event, List, MpiJob, Pod};
 
 /// Long enough for the pods of the job before to go.
 const PATIENCE: Duration = Duration::from_secs(20);
@@ -46,7 +47,12 @@ impl Launcher for Kubernetes<'_> {
             Launched { nodes: seen.nodes, failure: ending.err(), ..Launched::default() };
         match (&seen.launcher, &mut launched.failure) {
             (Some(pod), _) => {
-                match self.kubectl.shell.read_log(&self.kubectl.argv(&["logs", pod])).await {
+                match self
+                    .kubectl
+                    .shell
+                    .collect(&self.kubectl.argv(&["logs", pod]), "", Output::line)
+                    .await
+                {
                     Ok(output) => launched.output = output,
                     Err(error) => launched
                         .notes

@@ -5,12 +5,12 @@ use std::collections::BTreeMap;
 use fabprov_fleet::profiles::Profile;
 use serde::Serialize;
 
-use super::settings::Settings;
-use crate::suites::nccl_tests::nodes::Nodes;
 use crate::suites::nccl_tests::render::render;
 use crate::suites::nccl_tests::settings as suite;
-use crate::suites::nccl_tests::settings::Text;
 use crate::suites::nccl_tests::test::Test;
+use fabprov_fleet::config::Text;
+use fabprov_fleet::schedulers::Nodes;
+use fabprov_fleet::schedulers::kubernetes::Settings;
 
 const IMAGE: &str = "ghcr.io/crusoecloud/nccl-tests:12.8.1-ubuntu24.04-nccl-2.26.5-1";
 const RDMA_RESOURCE: &str = "nvidia.com/hostdev";

@@ -3,67 +3,33 @@
 mod job;
 mod manifest;
 mod nodes;
-mod objects;
-mod settings;
 
 use fabprov_fleet::events::Events;
+use fabprov_fleet::schedulers::kubernetes::objects::{List, Node};
+use fabprov_fleet::schedulers::kubernetes::{Kubectl, Settings, of_interest};
 use fabprov_fleet::transport::Handle;
 use fabprov_model::error::{Context, Error, Result};
 use manifest::Blueprint;
-use objects::{List, Node};
 use serde::de::DeserializeOwned;
-pub use settings::Settings;
 
 use super::campaign;
 use super::job::Expected;
-use super::nodes::{Nodes, choose};
+use super::launcher::scheduler_error;
+use super::nodes::choose;
 use super::readings::Readings;
 use super::settings::Setup;
-use super::shell::{Shell, scheduler_error};
 use super::test::expected_gpus;
 use crate::results::{Code, Finding, Severity, Subject};
+use fabprov_fleet::schedulers::Nodes;
 
 const MPI_JOB_API: &str = "kubeflow.org/v2beta1";
 const COMPUTE_DOMAIN_API: &str = "resource.nvidia.com/v1beta1";
 /// For `--render`. A job that is submitted gets a suffix of its own.
 const NAME: &str = "fabprov-nccl";
 
-struct Kubectl<'a> {
-    shell: Shell<'a>,
-    /// Those that choose the cluster and the namespace.
-    options: Vec<String>,
-}
-
-impl<'a> Kubectl<'a> {
-    fn new(own: &Settings, handle: &'a Handle) -> Self {
-        let options = [
-            own.kubeconfig.as_ref().map(|path| format!("--kubeconfig={}", path.display())),
-            own.context.as_deref().map(|context| format!("--context={context}")),
-            own.namespace.as_deref().map(|namespace| format!("--namespace={namespace}")),
-        ];
-        let shell =
-            Shell { handle, folder: None, if_missing: "install kubectl, and put it on the PATH" };
-        Self { shell, options: options.into_iter().flatten().collect() }
-    }
-
-    fn argv<'b>(&'b self, arguments: &[&'b str]) -> Vec<&'b str> {
-        let options = self.options.iter().map(String::as_str);
-        ["kubectl"].into_iter().chain(options).chain(arguments.iter().copied()).collect()
-    }
-
-    async fn run(&self, arguments: &[&str]) -> Result<String> {
-        self.shell.read(&self.argv(arguments)).await
-    }
-
-    async fn get<T: DeserializeOwned>(&self, what: &[&str]) -> Result<T> {
-        let json = self.run(&[&["get", "--output=json"], what].concat()).await?;
-        serde_json::from_str(&json).with_context(|| format!("cannot read kubectl's {}", what[0]))
-    }
-}
-
 pub struct Kubernetes<'a> {
     settings: Setup<'a>,
-    kubectl: Kubectl<'a>,
+    kubectl: Kubectl,
     events: &'a Events,
     blueprint: Blueprint<'a>,
     /// The APIs that the cluster serves.
@@ -95,7 +61,7 @@ impl<'a> Kubernetes<'a> {
             .map_err(|error| found.add(unreachable(error)))
             .ok()?;
         let listed = match kubectl.get::<List<Node>>(&["nodes"]).await {
-            Ok(list) => Some(nodes::of_interest(list.items, own, &mut found.survey.without_gpus)),
+            Ok(list) => Some(of_interest(list.items, own, &mut found.survey.without_gpus)),
             // A user may be allowed to run jobs and not to list nodes.
             Err(error) if own.nodes.is_some() && settings.profiles.named.is_some() => {
                 let finding = scheduler_error(error.context("the nodes were not checked"));
@@ -114,7 +80,7 @@ impl<'a> Kubernetes<'a> {
             return None;
         }
         let seen = || listed.iter().flatten();
-        let detected = seen().find_map(|node| node.profile(&settings.profiles.catalog));
+        let detected = seen().find_map(|node| nodes::profile(node, &settings.profiles.catalog));
         let gpus = expected_gpus(settings, detected, seen().map(Node::gpus).max());
         let profile = settings.profiles.named.as_ref().or(detected);
         let mut blueprint = Blueprint::new(own, settings.suite, profile, gpus);
@@ -122,8 +88,10 @@ impl<'a> Kubernetes<'a> {
         let kubernetes = Self { settings, kubectl, events, blueprint, apis, keep: false };
         let nodes = match &listed {
             Some(listed) => {
-                let candidates =
-                    listed.iter().map(|node| node.candidate(&kubernetes.blueprint)).collect();
+                let candidates = listed
+                    .iter()
+                    .map(|node| nodes::candidate(node, &kubernetes.blueprint))
+                    .collect();
                 choose(own.nodes.as_ref(), candidates, &mut found.survey)
             }
             None => own.nodes.clone(),

@@ -8,9 +8,9 @@ use fabprov_model::error::{Error, Result};
 use super::Slurm;
 use super::script::LAST_LINE;
 use crate::results::{Code, Finding, Subject};
+use crate::suites::nccl_tests::launcher::scheduler_error;
 use crate::suites::nccl_tests::launcher::{Launched, Progress};
 use crate::suites::nccl_tests::output::Output;
-use crate::suites::nccl_tests::shell::scheduler_error;
 use crate::suites::nccl_tests::watch::{State, watch};
 
 /// How late a shared file system may be with a log.
@@ -151,7 +151,7 @@ impl Slurm<'_> {
         // Any other job may have been killed, or never started, before its last line.
         let owed = seen.state == "COMPLETED" || seen.reason == "NonZeroExitCode";
         loop {
-            let log = self.shell.read_log(&["cat", "--", &path]).await;
+            let log = self.shell.collect(&["cat", "--", &path], "", Output::line).await;
             let whole = log
                 .as_ref()
                 .is_ok_and(|log| log.last_line == LAST_LINE || log.text.contains(LAST_LINE));

@@ -1,32 +1,33 @@
 //! Slurm, through its commands on a login node.
 
 mod job;
+mod nodes;
 mod script;
-mod settings;
-mod sinfo;
 
 use fabprov_fleet::events::Events;
 use fabprov_fleet::interrupt;
 use fabprov_fleet::profiles::Profile;
+use fabprov_fleet::schedulers::Shell;
+use fabprov_fleet::schedulers::slurm::{self, Settings, sinfo};
 use fabprov_fleet::transport::Handle;
 use fabprov_host::facts::cloud;
 use script::Script;
-pub use settings::Settings;
 
 use super::campaign;
 use super::job::Expected;
+use super::launcher::scheduler_error;
 use super::launcher::{Launched, Launcher};
-use super::nodes::{self, Nodes};
+use super::nodes::choose;
 use super::readings::Readings;
 use super::settings::Setup;
-use super::shell::{Shell, scheduler_error};
 use super::test::{Test, expected_gpus};
 use crate::results::{Code, Finding, Log, Subject};
+use fabprov_fleet::schedulers::Nodes;
 
 pub struct Slurm<'a> {
     own: &'a Settings,
     settings: Setup<'a>,
-    shell: Shell<'a>,
+    shell: Shell,
     events: &'a Events,
     test: Test,
     /// As the nodes' GRES names them.
@@ -49,11 +50,7 @@ impl<'a> Slurm<'a> {
         events: &'a Events,
         found: &mut Readings,
     ) -> Option<(Self, Nodes)> {
-        let shell = Shell {
-            handle,
-            folder: Some(handle.facts().home.clone()),
-            if_missing: "set `login` under [slurm] to a host that has Slurm's commands on its PATH",
-        };
+        let shell = Shell { folder: Some(handle.facts().home.clone()), ..slurm::shell(handle) };
         let listing = shell
             .read(sinfo::COMMAND)
             .await
@@ -76,8 +73,9 @@ impl<'a> Slurm<'a> {
         let gpus = expected_gpus(settings, detected, listed.iter().map(|node| node.gpus).max());
         let any_will_do =
             matches!(own.nodes, Some(Nodes::Any(_))) && listed.iter().any(|node| node.gpus > 0);
-        let candidates = listed.iter().map(|node| node.candidate(gpus, any_will_do)).collect();
-        let nodes = nodes::choose(own.nodes.as_ref(), candidates, &mut found.survey)?;
+        let candidates =
+            listed.iter().map(|node| nodes::candidate(node, gpus, any_will_do)).collect();
+        let nodes = choose(own.nodes.as_ref(), candidates, &mut found.survey)?;
         let test = Test::new(settings.suite, settings.profiles.named.as_ref().or(detected), gpus);
         Some((Self { own, settings, shell, events, test, gpu_types }, nodes))
     }

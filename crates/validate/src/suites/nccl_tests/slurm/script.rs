@@ -2,11 +2,11 @@
 
 use serde::Serialize;
 
-use super::settings::{SbatchOption, Settings};
-use crate::suites::nccl_tests::nodes::Nodes;
 use crate::suites::nccl_tests::render::render;
 use crate::suites::nccl_tests::settings as suite;
 use crate::suites::nccl_tests::test::Test;
+use fabprov_fleet::schedulers::Nodes;
+use fabprov_fleet::schedulers::slurm::{SbatchOption, Settings};
 
 const IMAGE: &str = "public.ecr.aws/hpc-cloud/nccl-tests:latest";
 /// Shows that a shared file system has delivered the whole log.

@@ -2,25 +2,25 @@
 
 use serde::{Deserialize, Serialize};
 
-use crate::suites::nccl_tests::nodes::Nodes;
-use crate::suites::nccl_tests::settings::Text;
+use crate::config::Text;
+use crate::schedulers::Nodes;
 
-#[derive(Debug, Deserialize)]
+#[derive(Debug, Default, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct Settings {
     /// A host of the inventory, or an address.
     pub login: Option<Text>,
-    pub(in crate::suites::nccl_tests) nodes: Option<Nodes>,
-    pub(super) partition: Option<Text>,
-    pub(super) account: Option<Text>,
-    pub(super) image: Option<Text>,
+    pub nodes: Option<Nodes>,
+    pub partition: Option<Text>,
+    pub account: Option<Text>,
+    pub image: Option<Text>,
     #[serde(default)]
-    pub(super) mounts: Vec<Text>,
-    pub(super) mpi: Option<Text>,
+    pub mounts: Vec<Text>,
+    pub mpi: Option<Text>,
     #[serde(default)]
-    pub(super) output_dir: Folder,
+    pub output_dir: Folder,
     #[serde(default)]
-    pub(super) options: Vec<SbatchOption>,
+    pub options: Vec<SbatchOption>,
 }
 
 /// On the cluster, from the home folder.
@@ -55,7 +55,7 @@ impl Folder {
 
 #[derive(Debug, Serialize, Deserialize)]
 #[serde(try_from = "String")]
-pub struct SbatchOption(String);
+pub struct SbatchOption(pub String);
 
 impl TryFrom<String> for SbatchOption {
     type Error = String;

@@ -23,10 +23,30 @@ pub type Pod = Object<PodSpec, PodStatus>;
 pub type MpiJob = Object<serde::de::IgnoredAny, JobStatus>;
 
 #[derive(Default, Deserialize)]
-#[serde(default)]
+#[serde(default, rename_all = "camelCase")]
 pub struct Metadata {
     pub name: String,
+    pub namespace: String,
+    pub resource_version: String,
     pub labels: BTreeMap<String, String>,
+    pub annotations: BTreeMap<String, String>,
+    pub owner_references: Vec<Owner>,
+    pub managed_fields: Vec<ManagedFields>,
+    pub deletion_timestamp: Option<String>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+pub struct Owner {
+    pub kind: String,
+}
+
+/// Who last set which fields.
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct ManagedFields {
+    pub manager: String,
+    pub fields_v1: serde_json::Value,
 }
 
 #[derive(Default, Deserialize)]
@@ -60,7 +80,24 @@ pub struct NodeSpec {
 
 #[derive(Default, Deserialize)]
 #[serde(default)]
+pub struct Address {
+    #[serde(rename = "type")]
+    pub kind: String,
+    pub address: String,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+pub struct NodeInfo {
+    #[serde(rename = "bootID")]
+    pub boot_id: String,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
 pub struct NodeStatus {
+    pub addresses: Vec<Address>,
+    pub node_info: NodeInfo,
     pub allocatable: BTreeMap<String, String>,
     pub conditions: Conditions,
 }

@@ -1,27 +1,32 @@
-//! Runs a launcher's commands through an agent, here or on a login node.
+//! Runs a scheduler's commands through an agent, here or on a login node.
 
 use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
-use fabprov_fleet::transport::Handle;
 use fabprov_model::error::{Error, Result};
+use fabprov_protocol::request::RunJob;
 use fabprov_protocol::{Ending, Job};
 use parking_lot::Mutex;
 
-use super::output::Output;
-use crate::results::{Code, Finding, Subject};
+use crate::transport::{CallOptions, Handle};
 
 const COMMAND_LIMIT: Duration = Duration::from_secs(120);
 
-pub struct Shell<'a> {
-    pub handle: &'a Handle,
+#[derive(Clone)]
+pub struct Shell {
+    pub handle: Handle,
+    pub as_root: bool,
     pub folder: Option<PathBuf>,
     /// What to try when a program can't be started.
     pub if_missing: &'static str,
 }
 
-impl Shell<'_> {
+impl Shell {
+    pub fn new(handle: &Handle, if_missing: &'static str) -> Self {
+        Self { handle: handle.clone(), as_root: false, folder: None, if_missing }
+    }
+
     pub async fn read(&self, argv: &[&str]) -> Result<String> {
         self.feed(argv, "").await
     }
@@ -31,11 +36,8 @@ impl Shell<'_> {
         self.collect(argv, input, |text: &mut String, line| text.extend([&line, "\n"])).await
     }
 
-    pub async fn read_log(&self, argv: &[&str]) -> Result<Output> {
-        self.collect(argv, "", Output::line).await
-    }
-
-    async fn collect<T: Default + Send + 'static>(
+    /// `add` takes each line of its standard output.
+    pub async fn collect<T: Default + Send + 'static>(
         &self,
         argv: &[&str],
         input: &str,
@@ -45,7 +47,9 @@ impl Shell<'_> {
             Job { cwd: self.folder.clone(), input: input.into(), ..Job::new(argv, COMMAND_LIMIT) };
         let (collected, program) = (Arc::new(Mutex::new(T::default())), argv[0]);
         let sink = collected.clone();
-        let end = self.handle.run_job(job, move |line| add(&mut sink.lock(), line)).await?;
+        let progress = Arc::new(move |line| add(&mut sink.lock(), line));
+        let options = CallOptions { as_root: self.as_root, progress: Some(progress) };
+        let end = self.handle.call_with(RunJob(job), &options).await?;
         let failure = Error::new(format!("{program} {}", end.ending));
         match (&end.ending, end.stderr.lines().rfind(|line| !line.trim().is_empty())) {
             (Ending::Exited(0), _) => Ok(std::mem::take(&mut *collected.lock())),
@@ -57,11 +61,4 @@ impl Shell<'_> {
             (_, None) => Err(failure),
         }
     }
-}
-
-pub fn scheduler_error(error: Error) -> Finding {
-    let details = error.details();
-    let finding = Finding::new(Code::SCHEDULER_ERROR, Subject::Fleet, &error);
-    let fix = details.hint.clone().unwrap_or(finding.fix);
-    Finding { fix, output: details.output.clone(), ..finding }
 }

@@ -2,9 +2,6 @@
 
 use std::collections::BTreeSet;
 
-use crate::results::{Code, Finding, Severity, Subject};
-use crate::suites::nccl_tests::nodes::Candidate;
-
 /// A line for each node of each partition. The reason comes last, as it is free text.
 pub const COMMAND: &[&str] = &["sinfo", "--noheader", "--all", "--Node", "--format=%N|%P|%T|%G|%E"];
 
@@ -14,9 +11,9 @@ pub struct Node {
     pub gpus: usize,
     /// Empty where the GRES has none.
     pub gpu_type: String,
-    gres: String,
+    pub gres: String,
     /// Why no job would start there.
-    out_of_service: Option<String>,
+    pub out_of_service: Option<String>,
 }
 
 /// The nodes of `partitions`, a list with commas, or else of the default one.
@@ -57,28 +54,6 @@ fn gpus(gres: &str) -> (usize, &str) {
         let (kind, count) = entry.rsplit_once(':').unwrap_or(("", entry));
         (total + usize::from(count.parse::<u16>().unwrap_or(0)), kind)
     })
-}
-
-impl Node {
-    /// When `any_will_do`, a node without GPUs may just be one of the partition's CPU nodes.
-    pub fn candidate(&self, gpus: usize, any_will_do: bool) -> Candidate {
-        let subject = Subject::host(&self.name);
-        let problem = if self.gpus < gpus {
-            let evidence = format!("its GRES is {}, where {gpus} GPUs are expected", self.gres);
-            let finding = Finding::new(Code::NODE_SHORT_OF_GPUS, subject, evidence).fix(
-                "compare `nvidia-smi -L` on the node with gres.conf; on managed Slurm, wait for the \
-                 GPU Operator. If it has no GPUs, set `partition` or `nodes`",
-            );
-            let severity =
-                if any_will_do && self.gpus == 0 { Severity::Warning } else { finding.severity };
-            Some(Finding { severity, ..finding })
-        } else {
-            self.out_of_service
-                .as_ref()
-                .map(|why| Finding::new(Code::NODE_UNAVAILABLE, subject, why))
-        };
-        Candidate { name: self.name.clone(), problem }
-    }
 }
 
 #[cfg(test)]
