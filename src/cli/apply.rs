@@ -9,7 +9,7 @@ use fabprov_fleet::config::{Project, expand_hosts, split_host_list, suggest};
 use fabprov_fleet::engine::{Approval, Fleet, Permissions};
 use fabprov_fleet::schedulers::Drain;
 use fabprov_model::error::{Error, Result};
-use fabprov_validate::{Code, Finding, Subject, logs};
+use fabprov_validate::logs;
 
 use super::debts::DebtOptions;
 use super::exports::Exports;
@@ -18,7 +18,7 @@ use super::recording::{Form, Recording};
 use super::saved_plan::SavedPlan;
 use super::suites::SuiteOptions;
 use super::{Exit, Extent, Hosts, connector, plan, print_prose, require_hosts, tell};
-use crate::runs::{Command, HostReport, Status, Store};
+use crate::runs::{Command, HostReport, Store};
 use crate::ui;
 
 #[derive(Args)]

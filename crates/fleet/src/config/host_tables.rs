@@ -1,6 +1,6 @@
 //! The `[hosts.NAME]` tables. One that names a part of another's range adds to it.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::HashMap;
 
 use fabprov_host::system::text::is_plain_name;
 use fabprov_model::error::Result;

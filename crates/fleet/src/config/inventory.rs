@@ -1,6 +1,6 @@
 //! `inventory.toml`: the hosts, how to reach them, and what to run on them.
 
-use std::collections::{BTreeMap, BTreeSet, HashSet};
+use std::collections::{BTreeSet, HashSet};
 use std::path::{Path, PathBuf};
 
 use fabprov_model::error::{Error, Location, Result};

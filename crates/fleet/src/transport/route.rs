@@ -3,12 +3,10 @@
 //! OpenSSH itself resolves its config, so `Include`, `Match` and the rest mean what they do there.
 
 use std::path::PathBuf;
-use std::process::Stdio;
 use std::time::Duration;
 
 use fabprov_host::system::{home, user_name};
-use fabprov_model::error::{Error, Result};
-use tokio::process::Command;
+use fabprov_model::error::Result;
 
 use super::ssh_config::Resolved;
 use crate::config::{HostKeys, SshSettings};

@@ -51,11 +51,14 @@ pub fn packages() -> Result<Packages> {
     let found = files::metadata(path)?.ok_or_else(|| {
         Error::new("this host has no dpkg database").hint("`apt` tasks need Debian or Ubuntu")
     })?;
-    if let Some((_, _, packages)) = last.as_ref().filter(|(_, version, _)| *version == version_of(&found)) {
+    if let Some((_, _, packages)) =
+        last.as_ref().filter(|(_, version, _)| *version == version_of(&found))
+    {
         return Ok(packages.clone());
     }
     let file = File::open(path).at("read", path)?;
-    let (version, packages) = (version_of(&file.metadata().at("read", path)?), read(&file).at("read", path)?);
+    let (version, packages) =
+        (version_of(&file.metadata().at("read", path)?), read(&file).at("read", path)?);
     Ok(last.insert((file, version, packages)).2.clone())
 }
 
@@ -68,11 +71,8 @@ fn version_of(file: &Metadata) -> Version {
 /// In pieces, as touching megabytes of fresh memory would cost more than all the parsing.
 fn read(mut status: impl Read) -> io::Result<Packages> {
     const PIECE: u64 = 64 << 10;
-    let (paragraph_end, fields) = (Finder::new("
-
-"), FIELDS.map(Finder::new));
-    let (mut text, mut packages) = (b"
-".to_vec(), Vec::new());
+    let (paragraph_end, fields) = (Finder::new("\n\n"), FIELDS.map(Finder::new));
+    let (mut text, mut packages) = (b"\n".to_vec(), Vec::new());
     loop {
         let is_last = status.by_ref().take(PIECE).read_to_end(&mut text)? == 0;
         let mut start = 0;
@@ -92,19 +92,16 @@ pub fn parse(status: &str) -> Packages {
     read(status.as_bytes()).unwrap_or_default()
 }
 
-const FIELDS: [&str; 5] = ["
-Package: ", "
-Architecture: ", "
-Version: ", "
-Provides: ", "
-Status: "];
+const FIELDS: [&str; 5] =
+    ["\nPackage: ", "\nArchitecture: ", "\nVersion: ", "\nProvides: ", "\nStatus: "];
 
 /// The paragraph begins with a newline.
 fn parse_package(paragraph: &[u8], fields: &[Finder; 5]) -> Package {
     let [name, architecture, version, provides, status] = fields.each_ref().map(|field| {
-        let rest = field.find(paragraph).map_or(&[][..], |at| &paragraph[at + field.needle().len()..]);
-        str::from_utf8(&rest[..memchr::memchr(b'
-', rest).unwrap_or(rest.len())]).unwrap_or_default()
+        let rest =
+            field.find(paragraph).map_or(&[][..], |at| &paragraph[at + field.needle().len()..]);
+        str::from_utf8(&rest[..memchr::memchr(b'\n', rest).unwrap_or(rest.len())])
+            .unwrap_or_default()
     });
     let provides = provides.split(',').filter_map(|item| item.split_ascii_whitespace().next());
     Package {

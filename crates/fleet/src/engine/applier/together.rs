@@ -7,9 +7,8 @@ use fabprov_model::error::Result;
 use fabprov_protocol::request::Confirm;
 
 use super::changes::{Changes, has_ended};
-use crate::config::{TaskId, host_list};
+use crate::config::TaskId;
 use crate::engine::cross_host::{absentees, exchange_offers, with_peers};
-use crate::engine::host_run::HostRun;
 use crate::engine::meetings::Seats;
 use crate::interrupt;
 use crate::report::{Outcome, Status};

@@ -7,7 +7,7 @@ use fabprov_fleet::config::Text;
 use fabprov_fleet::profiles::Profiles;
 use fabprov_host::system::text::is_variable_name;
 use serde::de::Error as _;
-use serde::{Deserialize, Deserializer, Serialize};
+use serde::{Deserialize, Deserializer};
 
 use crate::logs::NCCL_TESTS_METRICS;
 use crate::values::{Floors, Size, Time, Tolerance, Within};

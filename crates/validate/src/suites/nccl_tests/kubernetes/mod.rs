@@ -8,9 +8,8 @@ use fabprov_fleet::events::Events;
 use fabprov_fleet::schedulers::kubernetes::objects::{List, Node};
 use fabprov_fleet::schedulers::kubernetes::{Kubectl, Settings, of_interest};
 use fabprov_fleet::transport::Handle;
-use fabprov_model::error::{Context, Error, Result};
+use fabprov_model::error::{Context, Error};
 use manifest::Blueprint;
-use serde::de::DeserializeOwned;
 
 use super::campaign;
 use super::job::Expected;
