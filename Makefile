@@ -3,7 +3,9 @@ SUDO := $(if $(filter 0,$(shell id -u)),,sudo --preserve-env=FABPROV_LAB_CACHE,F
 
 BUILD_PACKAGES := build-essential cmake libclang-dev pkg-config
 LAB_PACKAGES := debian-archive-keyring e2fsprogs iproute2 mmdebstrap mount openssh-client qemu-system-x86 util-linux
-TOOL_PACKAGES := prometheus-node-exporter python3-junitparser python3-future
+TOOL_PACKAGES := prometheus-node-exporter python3-junitparser python3-future \
+  ibsim-utils libumad2sim0 opensm libopensm9 libosmcomp5 libosmvendor5 infiniband-diags libibumad3 libibmad5 libibnetdisc5 \
+  lldpd libsnmp40 libsensors5 libpci3 libevent-2.1-7 libxml2 libicu72 libreadline8 libbsd0 libwrap0
 LINT_PACKAGES := python3-venv shellcheck
 
 # $(call install,PACKAGES) leaves apt alone when all of them are there.
@@ -105,7 +107,7 @@ $(LINTERS)/mypy: | lint-packages
 	python3 -m venv target/linters
 	$(LINTERS)/pip install --quiet ruff==0.17.8 mypy==2.5.0
 
-# Unpacked and not installed, which would start the exporter as a service.
+# Unpacked and not installed, which would start some of them as services.
 $(TOOLS):
 	mkdir -p target/tools
 	cd target/tools && { apt-get -qq download $(TOOL_PACKAGES) || { $(SUDO) apt-get update && apt-get -qq download $(TOOL_PACKAGES); }; }

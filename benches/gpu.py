@@ -16,6 +16,7 @@ from functools import partial
 from pathlib import Path
 
 RUNS = 5
+SOAK_SECONDS = 20
 GIB = 1 << 30
 NCCL_BYTES = 64 << 20
 
@@ -62,6 +63,23 @@ def torch_on_one_gpu(copy_bytes: int) -> Figures:
     return figures | {"gemm": 2 * 8192**3 / product_time / 1e12}
 
 
+def torch_in_a_soak() -> Figures:
+    """Products in turns of 500, as fabprov's soak runs them, so that the GPU is as hot."""
+    import torch
+
+    a, b, c, first = (torch.empty(8192, 8192, device="cuda").uniform_(-1, 1).bfloat16() for _ in range(4))
+    a8, b8, one = a.to(torch.float8_e4m3fn), b.to(torch.float8_e4m3fn), torch.ones((), device="cuda")
+    products: dict[str, Callable[[], object]] = {
+        "gemm": lambda: torch.matmul(a, b.T, out=c),
+        "gemm_fp8": lambda: torch._scaled_mm(a8, b8.T, one, one, out_dtype=torch.bfloat16, out=c),
+    }
+    turns, start = [], time.monotonic()
+    while time.monotonic() - start < SOAK_SECONDS:
+        turns.append({name: seconds(work, 500, lambda: c.add_(first)) for name, work in products.items()})
+    hot = turns[len(turns) * 3 // 4 :]
+    return {name: 2 * 8192**3 / statistics.median(turn[name] for turn in hot) / 1e12 for name in products}
+
+
 def torch_as_rank(rank: int, store: str) -> Figures:
     """With two ranks, an all-reduce's busbw is its algbw, and an all-to-all's is half of it."""
     os.environ.update(NCCL_HOSTID=f"rank{rank}", NCCL_SOCKET_IFNAME="lo", NCCL_NET="Socket")
@@ -88,9 +106,9 @@ def peer(*commands: list[str]) -> Figures:
     return dict(json.loads(outputs[0].splitlines()[-1]))
 
 
-def suite(fabprov: str, name: str) -> dict[str, Measurement]:
+def suite(fabprov: str, name: str, *options: str) -> dict[str, Measurement]:
     """The first GPU's figures, each at its largest size."""
-    command = [fabprov, "validate", "--local", "--suite", name, "--json"]
+    command = [fabprov, "validate", "--local", "--suite", name, "--json", *options]
     result = subprocess.run(command, capture_output=True, check=False)
     report = json.loads(result.stdout)
     if not report["measurements"] or any(f["code"] == "wrong-data" for f in report["findings"]):
@@ -124,6 +142,10 @@ def compare(fabprov: str) -> None:
     print_rows(ours, theirs)
     print(f"The gpu suite took {min(walls):.1f} to {max(walls):.1f} s.")
 
+    soaked = suite(fabprov, "gpu", "--burn", f"{SOAK_SECONDS}s")
+    print(f"After a soak of {SOAK_SECONDS} s:")
+    print_rows([{name: soaked[name] for name in ("gemm", "gemm_fp8") if name in soaked}], [peer(["--soak"])])
+
     collectives = suite(fabprov, "nccl")
     if collectives["node_all_reduce"].size != NCCL_BYTES:
         print("NCCL is compared only on a machine with one GPU.")
@@ -138,6 +160,8 @@ def main() -> None:
     match sys.argv[1:]:
         case ["--torch", copy_bytes]:
             print(json.dumps(torch_on_one_gpu(int(copy_bytes))))
+        case ["--soak"]:
+            print(json.dumps(torch_in_a_soak()))
         case ["--rank", rank, store]:
             print(json.dumps(torch_as_rank(int(rank), store)))
         case [fabprov]:

@@ -13,6 +13,25 @@ extern "C" __global__ void fill_matrix(bf16 *matrix, u64 elements, u64 seed) {
     matrix[element] = __float_as_uint(value) >> 16;
 }
 
+// The same values, cut to E4M3: a sign, four bits of exponent with a bias of 7, and three of mantissa.
+extern "C" __global__ void fill_fp8_matrix(unsigned char *matrix, u64 elements, u64 seed) {
+    u64 element = thread_index();
+    if (element >= elements) return;
+    float value = (int)pattern(element, seed, 0).y * (1.0f / 2147483648.0f);
+    u32 bits = __float_as_uint(value);
+    int exponent = (int)(bits >> 23 & 255) - 127 + 7;
+    u32 magnitude = exponent > 0 ? exponent << 3 | bits >> 20 & 7 : (u32)(fabsf(value) * 512);
+    matrix[element] = bits >> 24 & 128 | magnitude;
+}
+
+// Each word is mixed one to one with its place, and a sum is the same in any order.
+extern "C" __global__ void digest(const u64 *words, u64 count, Faults *sum) {
+    u64 word = thread_index();
+    if (word >= count) return;
+    uint4 mixed = pattern(word * 0xd1342543de82ef95ull, words[word], 0);
+    atomicAdd(&sum->count, (u64)mixed.y << 32 | mixed.x);
+}
+
 constexpr int SIDE = 16, PER_THREAD = 4, TILE = SIDE * PER_THREAD;
 
 // Recomputes every element of c = aᵀb without the tensor cores. The matrices are column-major and

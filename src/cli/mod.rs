@@ -9,6 +9,7 @@ mod draining;
 mod exec;
 mod explain;
 mod exports;
+mod fabric;
 mod facts;
 mod graph;
 mod init;
@@ -75,6 +76,8 @@ enum Command {
     Apply(apply::Apply),
     /// Run suites only
     Validate(validate::Validate),
+    /// Show which switch each port is cabled to, and what is miswired
+    Fabric(fabric::Fabric),
     /// Run one command on all hosts, and fold equal outputs
     Exec(exec::Exec),
     /// Gather what a vendor asks for into one archive
@@ -311,6 +314,7 @@ pub async fn main() -> ExitCode {
         Command::Plan(command) => command.run(json).await,
         Command::Apply(command) => command.run(json).await,
         Command::Validate(command) => command.run(json).await,
+        Command::Fabric(command) => command.run(json).await,
         Command::Exec(command) => command.run(json).await,
         Command::Bundle(command) => command.run(json).await,
         Command::Explain(command) => command.run(json),

@@ -124,7 +124,7 @@ impl Recording {
         // Where the file system has no locks, the baseline is still worth having.
         let _lock = has_figures.then(|| store.lock_baseline().ok());
         let (mut baseline, accept) = (self.hold_to_baseline(&self.run, &mut ledger), self.accepts);
-        self.run.validation = Some(ledger.conclude());
+        store.recall_switches(&mut self.run.validation.insert(ledger.conclude()).findings);
         let may_learn =
             self.recorder.is_some() && !interrupt::is_requested() && (accept || !forced);
         match baseline.take_if(|baseline| may_learn && baseline.learn(&self.run, accept)) {

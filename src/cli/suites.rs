@@ -6,13 +6,13 @@ use clap::Args;
 use fabprov_fleet::config::{Host, Node, Project};
 use fabprov_fleet::profiles::{Catalog, Profiles};
 use fabprov_model::error::{Error, Location, Result};
-use fabprov_validate::{Settings, Suite, Time, waivers};
+use fabprov_validate::{Settings, Suite, Time, fabric, waivers};
 
 use crate::runs::{BaselineSettings, Retention};
 
 #[derive(Args, Default)]
 pub struct SuiteOptions {
-    /// Keep the GPUs under load for this long, as in 10m
+    /// Keep the GPUs and the RDMA links under load for this long, as in 10m
     #[arg(long, value_name = "DURATION")]
     burn: Option<Time>,
 
@@ -90,7 +90,7 @@ impl SuiteOptions {
     /// Refuses an option for a suite that is not among those to run: a pass would mislead.
     pub fn check(&self, running: &[Suite]) -> Result<()> {
         let options = [
-            ("--burn", self.burn.is_some(), Suite::Gpu),
+            ("--burn", self.burn.is_some() && !running.contains(&Suite::Rdma), Suite::Gpu),
             ("--all-pairs", self.all_pairs, Suite::Rdma),
         ];
         match options.iter().find(|(_, given, suite)| *given && !running.contains(suite)) {
@@ -122,9 +122,11 @@ impl SuiteOptions {
             suites: suites.transpose()?.unwrap_or_default(),
             profiles: Profiles { catalog, named: profile },
             waivers: inventory.map(waivers::read).transpose()?.unwrap_or_default(),
+            fabric: inventory.map(fabric::Settings::read).transpose()?.unwrap_or_default(),
             ..Settings::default()
         };
         settings.suites.gpu.burn = self.burn.or(settings.suites.gpu.burn);
+        settings.suites.rdma.burn = self.burn.or(settings.suites.rdma.burn);
         settings.suites.rdma.all_pairs |= self.all_pairs;
         let baseline =
             inventory.and_then(|inventory| inventory.baseline.as_ref()).map(|table| table.decode());

@@ -5,6 +5,7 @@ use std::fmt;
 
 use fabprov_model::error::{Error, Result};
 use fabprov_model::stat::Stat;
+use fabprov_validate::fabric::Moved;
 use fabprov_validate::metric::Metric;
 use fabprov_validate::{Conditions, Measurement, Subject, Validation};
 use serde::{Deserialize, Serialize};
@@ -128,6 +129,7 @@ pub struct Comparison {
     pub unmatched: usize,
     /// By host.
     pub state: BTreeMap<String, Vec<Difference>>,
+    pub cables: Vec<Moved>,
 }
 
 impl Comparison {
@@ -147,7 +149,7 @@ impl Comparison {
         Self {
             unmatched: before.len() + after.len() - 2 * figures.len(),
             figures,
-            state: BTreeMap::new(),
+            ..Self::default()
         }
     }
 
@@ -161,7 +163,13 @@ impl Comparison {
         let state = after.hosts.iter().filter_map(|host| {
             Some((host.name.clone(), before.differences_to(&host.name, after, &host.name)?))
         });
-        Self { state: state.collect(), ..Self::of_validations(old, new, tolerance) }
+        let cables =
+            old.fabric.as_ref().zip(new.fabric.as_ref()).map(|(old, new)| old.moves_to(new));
+        Self {
+            state: state.collect(),
+            cables: cables.unwrap_or_default(),
+            ..Self::of_validations(old, new, tolerance)
+        }
     }
 
     pub fn of_hosts(run: &Run, first: &str, second: &str, tolerance: f64) -> Result<Self> {

@@ -12,14 +12,15 @@ use fabprov_host::system::files;
 use fabprov_host::system::files::{Attributes, IoContext};
 use fabprov_host::system::text::is_plain_name;
 use fabprov_model::error::{Context, Error, Result};
-use fabprov_validate::Readings;
+use fabprov_validate::{Finding, Readings, Subject};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
 use super::{Baseline, Command, Ending, Run, readings};
 
-/// Format 2 adds `verdicts` and `coverage` to a run, and `is_accepted` to a baseline's figures.
+/// Format 2 adds `verdicts`, `coverage`, `fabric` and `curves` to a run, and `is_accepted` to a baseline's figures.
 const FORMAT: u32 = 2;
+const RUNS_RECALLED: usize = 10;
 const BASELINE: &str = "baseline.json";
 const READINGS: &str = "readings.json.gz";
 const RECORD: &str = "run.json";
@@ -159,11 +160,25 @@ impl Store {
         match runs.len() == count {
             true => Ok(runs),
             false => Err(Error::new(format!(
-                "{} holds {} finished runs, and this needs {count}",
+                "this needs {count} finished run{}, and {} has {}",
+                if count == 1 { "" } else { "s" },
                 self.0.display(),
                 runs.len()
             ))
             .hint("`apply` and `validate` store one each; --inventory says where to look")),
+        }
+    }
+
+    /// A port that is down cannot ask its switch, but a recent run may have.
+    pub fn recall_switches(&self, findings: &mut [Finding]) {
+        let is_unplaced =
+            |it: &Finding| it.switch.is_none() && matches!(it.subject, Subject::Port { .. });
+        for id in self.ids().into_iter().rev().take(RUNS_RECALLED) {
+            if !findings.iter().any(is_unplaced) {
+                return;
+            }
+            let map = self.load(id).ok().and_then(|run| run.validation?.fabric);
+            map.inspect(|map| map.annotate(findings, true));
         }
     }
 

@@ -19,7 +19,7 @@ fn first_problem(run: &Run) -> Option<String> {
             first.code.id(),
             more.unwrap_or_default(),
             first.subject,
-            first.evidence
+            first.full_evidence()
         ));
     }
     let row = validation.coverage.iter().find(|row| row.result == CheckResult::NotRun)?;

@@ -100,7 +100,13 @@ pub fn render(comparison: &Comparison) -> String {
             count(comparison.state.len(), "host")
         );
     }
-    let parts: Vec<_> =
-        [text, state, summary + "\n"].into_iter().filter(|part| !part.is_empty()).collect();
+    let cables = comparison
+        .cables
+        .iter()
+        .map(|it| format!("  cable of {}: {} → {}\n", it.end, it.before, it.after));
+    let parts: Vec<_> = [text, printable(&cables.collect::<String>()), state, summary + "\n"]
+        .into_iter()
+        .filter(|part| !part.is_empty())
+        .collect();
     parts.join("\n")
 }

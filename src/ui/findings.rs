@@ -1,4 +1,4 @@
-//! A validation as text: the figures, the findings, the checks, then the verdict.
+//! A validation as text: the findings, the figures, the checks, then the verdict.
 
 use std::collections::BTreeMap;
 use std::fmt::Write;
@@ -8,20 +8,21 @@ use fabprov_model::bench::gpu::Telemetry;
 use fabprov_model::stat::{quantile, sorted};
 use fabprov_validate::metric::Metric;
 use fabprov_validate::{
-    Detail, Finding, Measurement, Sensors, Severity, Subject, Validation, Verdict, figure, size,
+    Detail, Finding, Measurement, Sensors, Severity, Subject, Validation, Verdict, figure, scaled,
+    size,
 };
 
-use super::text::host_list;
+use super::subjects::fold;
+use super::text::count;
 
-/// Longer lists are cut short. `--json` has them whole.
-const SUBJECTS_SHOWN: usize = 8;
+/// Past these, a block names the rest without their evidence. `--json` has it all.
+const PATHS_SHOWN: usize = 8;
 const LINES_SHOWN: usize = 24;
 
 pub fn render(validation: &Validation) -> String {
     let sections = [
-        figures(&validation.measurements),
-        sensors(&validation.sensors),
-        findings(&validation.findings),
+        blocks(&validation.findings),
+        figures(&validation.measurements) + &sensors(&validation.sensors),
         super::coverage::render(validation) + &verdict(validation),
     ];
     let sections: Vec<_> = sections.into_iter().filter(|section| !section.is_empty()).collect();
@@ -38,14 +39,16 @@ fn figures(measurements: &[Measurement]) -> String {
     let rows = alike.into_iter().filter_map(|((metric, label), subjects)| {
         let values = sorted(subjects.values().map(|measurement| measurement.stat.median));
         let (first, low, high) = (subjects.values().next()?, values.first()?, values.last()?);
+        let (scale, unit) = scaled(*high, metric.unit());
         let range = match values.len() {
             1 if metric == Metric::RdmaLatencyP99 || first.stat.samples == 1 => String::new(),
             1 => format!("±{:.1}%", first.stat.spread * 50.0),
-            count => format!("{} to {} over {count}", figure(*low), figure(*high)),
+            count => format!("{} to {} over {count}", figure(low * scale), figure(high * scale)),
         };
         let bound = if metric.lower_is_better() { "ceiling" } else { "floor" };
-        let floor = first.floor.as_ref().map(|floor| format!("{bound} {}", figure(floor.value)));
-        let value = format!("{} {}", figure(quantile(&values, 0.5)), metric.unit());
+        let floor =
+            first.floor.as_ref().map(|floor| format!("{bound} {}", figure(floor.value * scale)));
+        let value = format!("{} {unit}", figure(quantile(&values, 0.5) * scale));
         Some([label, value, range, floor.unwrap_or_default(), note(first)])
     });
     table(&rows.collect::<Vec<_>>())
@@ -95,7 +98,7 @@ fn sensors(sensors: &[Sensors]) -> String {
 }
 
 /// Findings that share their advice share a block, and those that share their evidence a line.
-fn findings(findings: &[Finding]) -> String {
+pub fn blocks(findings: &[Finding]) -> String {
     let mut blocks = BTreeMap::<_, Vec<&Finding>>::new();
     let mut first_seen = BTreeMap::new();
     for (position, finding) in findings.iter().enumerate() {
@@ -112,9 +115,7 @@ fn findings(findings: &[Finding]) -> String {
         let mut text = format!("{} {}\n", heading.bold(), code.id());
         let lines = evidence_lines(&findings);
         let output = findings.iter().find_map(|finding| finding.output.as_deref());
-        let more =
-            lines.len().checked_sub(LINES_SHOWN + 1).map(|more| format!("and {} more", more + 1));
-        let lines = (lines.into_iter().take(LINES_SHOWN).chain(more))
+        let lines = (lines.into_iter())
             .chain(output.unwrap_or_default().lines().map(|line| format!("| {line}")))
             .chain([format!("cause: {cause}"), format!("fix:   {fix}")]);
         for line in lines {
@@ -127,36 +128,32 @@ fn findings(findings: &[Finding]) -> String {
 }
 
 fn evidence_lines(findings: &[&Finding]) -> Vec<String> {
-    let mut subjects = BTreeMap::<&str, Vec<&Subject>>::new();
+    let mut subjects = BTreeMap::<String, Vec<&Subject>>::new();
     for finding in findings {
-        subjects.entry(&finding.evidence).or_default().push(&finding.subject);
+        subjects.entry(finding.full_evidence()).or_default().push(&finding.subject);
     }
     let mut groups: Vec<_> = subjects.into_iter().map(|(evidence, who)| (who, evidence)).collect();
-    groups.sort();
+    groups.sort_by_cached_key(|(who, _)| (who[0].host_name().map(str::len), who.clone()));
+    let rest = groups.split_off(LINES_SHOWN.min(groups.len()));
     let mut lines = Vec::new();
     for (subjects, evidence) in groups {
-        lines.push(format!("{}: {evidence}", list(&subjects)));
-        if let [Subject::Paths { paths }] = subjects[..]
-            && paths.len() > 1
-        {
-            lines.push(format!("slowest first: {}", list(&Vec::from_iter(paths))));
+        lines.push(format!("{}: {evidence}", fold(&subjects)));
+        match subjects[..] {
+            [Subject::Paths { paths }] if paths.len() > 1 && paths[0].host_name().is_some() => {
+                lines.push(fold(paths))
+            }
+            [Subject::Paths { paths }] if paths.len() > 1 && !paths[0].hosts().is_empty() => {
+                lines
+                    .push(format!("the slowest: {}", fold(&paths[..PATHS_SHOWN.min(paths.len())])));
+            }
+            _ => {}
         }
     }
+    let rest: Vec<_> = rest.into_iter().flat_map(|(subjects, _)| subjects).collect();
+    lines.extend(
+        (!rest.is_empty()).then(|| format!("also {}; --json has their details", fold(&rest))),
+    );
     lines
-}
-
-fn list(subjects: &[&Subject]) -> String {
-    let is_host = |subject: &&Subject| matches!(subject, Subject::Host { .. });
-    if subjects.iter().all(is_host) {
-        let mut names = Vec::from_iter(subjects.iter().filter_map(|subject| subject.host_name()));
-        names.sort_by_key(|name| (name.len(), *name));
-        return host_list(&names);
-    }
-    let names: Vec<_> = subjects.iter().take(SUBJECTS_SHOWN).map(ToString::to_string).collect();
-    match subjects.len() - names.len() {
-        0 => names.join(", "),
-        more => format!("{} and {more} more", names.join(", ")),
-    }
 }
 
 fn verdict(validation: &Validation) -> String {
@@ -165,18 +162,18 @@ fn verdict(validation: &Validation) -> String {
         Verdict::Fail => style("fail").red(),
         Verdict::Incomplete => style("incomplete").yellow(),
     };
-    let kinds = [
-        (Severity::Failure, "failed"),
-        (Severity::NotRun, "not run"),
-        (Severity::Warning, "to note"),
-    ];
-    let counts = kinds.into_iter().filter_map(|(severity, name)| {
-        let count =
-            validation.findings.iter().filter(|finding| finding.severity == severity).count();
-        (count > 0).then(|| format!(", {count} {name}"))
-    });
-    let (measured, counts) = (validation.measurements.len(), counts.collect::<String>());
+    let hosts = match validation.verdicts.len() {
+        0 => String::new(),
+        all => {
+            let good = validation.verdicts.values().filter(|it| **it == Verdict::Pass).count();
+            format!(", {good} of {} good", count(all, "host"))
+        }
+    };
+    let warnings = validation.findings.iter().filter(|it| it.severity == Severity::Warning).count();
+    let warnings =
+        if warnings > 0 { format!(", {}", count(warnings, "warning")) } else { String::new() };
     let suites: Vec<_> = validation.suites.iter().map(|suite| suite.name()).collect();
-    let suites = if suites.is_empty() { String::new() } else { suites.join(", ") + ": " };
-    format!("Verdict: {} ({suites}{measured} measured{counts})\n", word.bold())
+    let suites =
+        if suites.is_empty() { String::new() } else { format!(" ({})", suites.join(", ")) };
+    format!("Verdict: {}{hosts}{warnings}{suites}\n", word.bold())
 }

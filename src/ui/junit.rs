@@ -33,7 +33,13 @@ fn checks(validation: &Validation) -> impl Iterator<Item = (&str, Case)> {
             let own = findings
                 .filter(|it| it.subject.hosts().is_empty() || it.subject.hosts().contains(&host));
             let lines = own.map(|it| {
-                format!("\n{}: {}\ncause: {}\nfix: {}", it.subject, it.evidence, it.cause, it.fix)
+                format!(
+                    "\n{}: {}\ncause: {}\nfix: {}",
+                    it.subject,
+                    it.full_evidence(),
+                    it.cause,
+                    it.fix
+                )
             });
             reason.clone() + &lines.collect::<String>()
         };

@@ -36,6 +36,7 @@ pub fn start() -> Events {
     let (events, receiver) = Events::channel();
     *DISPLAY.lock() = Some(Display {
         receiver,
+        began: Instant::now(),
         is_live: Term::stderr().is_term() && !IS_SILENT.load(Ordering::Relaxed),
         bar: None,
         running: BTreeMap::new(),
@@ -80,6 +81,7 @@ struct Running {
 
 struct Display {
     receiver: UnboundedReceiver<Event>,
+    began: Instant,
     is_live: bool,
     bar: Option<ProgressBar>,
     /// By activity, then host.
@@ -119,7 +121,13 @@ impl Display {
     fn print(&mut self, lines: Lines) {
         for (text, mut hosts) in lines.0 {
             hosts.sort_by(|a, b| (a.len(), a).cmp(&(b.len(), b)));
-            let line = format!("{} {text}", host_list(&hosts));
+            let seconds = self.began.elapsed().as_secs();
+            let clock = if self.is_live {
+                String::new()
+            } else {
+                format!("[{:02}:{:02}] ", seconds / 60, seconds % 60)
+            };
+            let line = format!("{clock}{} {text}", host_list(&hosts));
             let _ = self.log.as_mut().map(|log| writeln!(log, "{line}"));
             match &self.bar {
                 Some(bar) => bar.println(line),
@@ -146,7 +154,13 @@ impl Display {
                 }
                 EventKind::Line(text) => {
                     let running = self.running.entry(key).or_insert(fresh);
-                    (running.line, running.printed) = (first_line(&text), false);
+                    let line = first_line(&text);
+                    // A pipe is spared apt's list of downloads, and hears no line twice.
+                    let is_noise =
+                        ["Get:", "Hit:", "Ign:"].iter().any(|start| line.starts_with(start));
+                    if line != running.line && (self.is_live || !is_noise) {
+                        (running.line, running.printed) = (line, false);
+                    }
                 }
                 EventKind::Ended(text) => {
                     let long = self

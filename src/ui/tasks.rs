@@ -109,7 +109,11 @@ fn unreached(hosts: &[HostReport]) -> String {
     let describe = |group: Vec<(&str, &Error)>| {
         let (names, (first, error)) = (Vec::from_iter(group.iter().map(|it| it.0)), group[0]);
         let differ = group.iter().any(|(_, other)| *other != error);
-        let example = if differ { format!("as on {}: ", printable(first)) } else { String::new() };
+        let example = if differ {
+            format!("(the message is {}'s) ", printable(first))
+        } else {
+            String::new()
+        };
         let failed = if error.is(ErrorKind::Interrupted) || error.is(ErrorKind::Unavailable) {
             style("HELD").yellow()
         } else {
@@ -287,7 +291,7 @@ mod tests {
         };
         assert_eq!(
             console::strip_ansi_codes(&unreached(&Vec::from_iter((1..=40).map(host)))),
-            "n40\n  FAILED 192.0.2.40: refused\nn[1-39] (39 hosts)\n  FAILED as on n1: 192.0.2.1: timed out\n"
+            "n40\n  FAILED 192.0.2.40: refused\nn[1-39] (39 hosts)\n  FAILED (the message is n1's) 192.0.2.1: timed out\n"
         );
     }
 }

@@ -6,7 +6,7 @@ use std::io::Write;
 use std::sync::{Mutex, MutexGuard};
 
 use fabprov_agent::bench::cuda::{Buffer, Gpu, MATRIX_TILE, Pinned, Span};
-use fabprov_agent::bench::gpu::Product;
+use fabprov_agent::bench::gpu::{Precision, Product};
 use fabprov_agent::bench::{Run, State, libraries};
 use fabprov_host::facts::gpus;
 use fabprov_model::bench::Library;
@@ -85,11 +85,60 @@ fn a_wrong_element_of_a_product_is_caught() {
     if let Err(failure) = libraries::require(Library::Cublas) {
         return skip(failure.error).unwrap_or_default();
     }
-    let product = Product::new(&gpu, 4 * MATRIX_TILE).unwrap();
+    let product = Product::new(&gpu, Precision::Bf16, 4 * MATRIX_TILE).unwrap();
     assert_eq!(product.measure(2).unwrap().faults.count, 0);
     edit(&gpu, product.first.all(), |memory| memory[1001] ^= 0x40);
     // Once against each of the three later products, and once against the recomputed value.
     assert_eq!(product.measure(2).unwrap().faults.count, 4);
+}
+
+#[test]
+fn one_wrong_bit_of_a_result_changes_the_checksum_and_fp8_agrees_with_the_cpu() {
+    let Some((gpu, _, _turn)) = first_gpu() else { return };
+    if let Err(failure) = libraries::require(Library::CublasLt) {
+        return skip(failure.error).unwrap_or_default();
+    }
+    if gpu.context.compute_capability().unwrap() < (8, 9) {
+        return skip("this GPU has no FP8").unwrap_or_default();
+    }
+    const SIDE: usize = 256;
+    for precision in [Precision::Bf16, Precision::Fp8] {
+        let [sound, faulty] = [(); 2].map(|()| Product::new(&gpu, precision, SIDE).unwrap());
+        assert_eq!(sound.checksum().unwrap(), faulty.checksum().unwrap());
+        // The lowest bit of one result, which no tolerance would notice.
+        edit(&gpu, faulty.first.all(), |memory| memory[1000] ^= 1);
+        assert_ne!(sound.checksum().unwrap(), faulty.checksum().unwrap());
+        assert!(faulty.measure(2).unwrap().faults.count > 0);
+    }
+
+    let product = Product::new(&gpu, Precision::Fp8, SIDE).unwrap();
+    let [a, b, c] = [&product.a, &product.b, &product.first].map(|matrix| {
+        let mut copy = Vec::new();
+        edit(&gpu, matrix.all(), |memory| copy = memory.to_vec());
+        copy
+    });
+    let widen = |byte: u8| {
+        let (exponent, mantissa) = (i32::from(byte >> 3 & 15), f32::from(byte & 7) / 8.0);
+        let size = if exponent == 0 {
+            mantissa / 64.0
+        } else {
+            (1.0 + mantissa) * 2f32.powi(exponent - 7)
+        };
+        if byte < 128 { size } else { -size }
+    };
+    assert!(
+        (0.4..0.55).contains(&(a.iter().map(|it| widen(*it).abs()).sum::<f32>() / a.len() as f32))
+    );
+    for (element, result) in c.as_chunks().0.iter().enumerate() {
+        let (row, column) =
+            (&a[element % SIDE * SIDE..][..SIDE], &b[element / SIDE * SIDE..][..SIDE]);
+        let exact: f32 = row.iter().zip(column).map(|(a, b)| widen(*a) * widen(*b)).sum();
+        let result = f32::from_bits(u32::from(u16::from_le_bytes(*result)) << 16);
+        assert!(
+            (result - exact).abs() <= exact.abs() / 64.0 + 0.05,
+            "{element}: {result}, {exact}"
+        );
+    }
 }
 
 #[test]

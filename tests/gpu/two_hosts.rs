@@ -33,7 +33,15 @@ async fn target(name: &'static str, operator: Arc<Operator>) -> Target {
     let handle = Handle::new(name, Agent(name), operator);
     handle.connect().await.unwrap();
     let (facts, address) = (handle.facts().as_ref().clone(), "127.0.0.1".into());
-    Target { name: name.into(), handle, facts, address, python: None, daemons: Vec::new() }
+    Target {
+        name: name.into(),
+        handle,
+        facts,
+        address,
+        python: None,
+        daemons: Vec::new(),
+        unit: None,
+    }
 }
 
 #[test]

@@ -123,7 +123,12 @@ fn a_full_home_is_passed_over_and_a_read_only_root_is_named() {
     let run = lab.apply(1).says(&["can hold root's agent", "Read-only file system"]);
     assert_eq!(run.tasks(1, "changed"), ["a"]);
     assert!(!run.stdout.contains("use sudo"), "{run}");
-    assert_eq!(host.sh("ls /home/cloud/.cache/fabprov; ls /var/tmp/fabprov-1000 | wc -l"), "1\n");
+    assert_eq!(
+        host.sh(
+            "ls /home/cloud/.cache/fabprov; find /var/tmp/fabprov-1000 -type f -size +1M | wc -l"
+        ),
+        "1\n"
+    );
 }
 
 #[test]

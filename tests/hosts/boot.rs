@@ -298,7 +298,7 @@ fn a_terminal_is_asked_once_and_gets_no_reboot_that_it_did_not_approve() {
     );
     lab.host(1).sh("test ! -e /etc/config; touch /etc/config");
     let (code, text) = on_a_terminal("y");
-    assert!(code == 4 && text.contains("did not have this reboot"), "{text}");
+    assert!(code == 4 && text.contains("did not have this change"), "{text}");
     assert_eq!(lab.host(1).boots(), 1);
     let (code, text) = on_a_terminal("y");
     assert_eq!((code, lab.host(1).boots()), (0, 2), "{text}");

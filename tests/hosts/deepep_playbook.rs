@@ -72,7 +72,10 @@ fn a_stale_fabric_manager_and_gdrdrv_are_in_the_plan() {
     host.write("/etc/init.d/gdrdrv", "#!/bin/sh\nmkdir /sys/module/gdrdrv\n");
     host.sh("chmod +x /tmp/fm/usr/bin/* /etc/init.d/gdrdrv; dpkg-deb -b /tmp/fm /tmp/fm.deb; dpkg -i /tmp/fm.deb");
     lab.inventory("playbooks = ['ibgda']");
-    lab.plan().says(&["install nvidia-fabricmanager-570=570.124.06-*"]);
+    // No repository here has the version that the driver needs.
+    lab.fabprov(&["plan"])
+        .expect_code(1)
+        .says(&["Unable to locate package nvidia-fabricmanager-570"]);
     assert_eq!(lab.apply(1).task(1, "reboot")["status"], "blocked");
 
     host.sh("dpkg -r nvidia-fabricmanager-550");

@@ -25,6 +25,7 @@ mod health;
 mod hooks;
 mod interruptions;
 mod lab_itself;
+mod lldp;
 mod loops;
 mod monitoring;
 mod mounts;

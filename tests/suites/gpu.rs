@@ -39,7 +39,7 @@ fn each_fault_is_pinned_on_its_gpu() {
         ("gpu-host-copy-slow", when!(HostCopies(it) => it[1].stat.median = 35.0)),
         ("gpu-host-copy-slow", when!(HostCopies(it) => it[1].typical = Some(30.0))),
         ("gpu-gemm-slow", when!(Gemm(it) => it[0].stat.median = 660.0)),
-        ("gpu-gemm-slow", when!(Burn(it) => it[0].stat.median = 400.0)),
+        ("gpu-gemm-slow", when!(Burn(it) => it.timings[0].stat.median = 400.0)),
         ("wrong-data", when!(Hbm(it) => it[0].faults.count = 1)),
         (
             "gpu-throttled",

@@ -299,3 +299,8 @@ fn the_command_writes_the_last_run_or_the_one_named() {
         assert_eq!(fabprov(bad).status.code(), Some(2), "{bad:?}");
     }
 }
+
+pub fn page_showing(validation: fabprov_validate::Validation) -> String {
+    let run = fabprov::runs::Run { validation: Some(validation), ..Default::default() };
+    fabprov::ui::report::render(&run, None, &Default::default()).unwrap()
+}

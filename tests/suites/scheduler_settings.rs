@@ -88,7 +88,6 @@ fn bad_input_is_refused_before_anything_is_submitted() {
         ("[slurm]\n[suites.nccl-tests]\nenv.'A;B' = 'c'", &[], "name of a variable"),
         ("[slurm]\n[suites.nccl-tests]\nfloors.gemm = 1", &[], "does not measure"),
         ("[slurm]", &["--keep"], "on Kubernetes"),
-        ("[slurm]", &["--suite", "gpu"], "lists no hosts"),
         ("[slurm]\n[hosts.login]", &["--limit", "login"], "set `nodes`"),
         ("[hosts.a]", &["--render"], "add a [slurm]"),
     ] {

@@ -144,7 +144,7 @@ impl Fleet {
             }
             rounds.push(round);
         }
-        rdma::Readings { rounds, is_finished: true }
+        rdma::Readings { rounds, is_finished: true, ..Default::default() }
     }
 }
 

@@ -5,6 +5,7 @@ use crate::SOFT_ROCE;
 use crate::lab::Lab;
 
 #[test]
+#[ignore = "it is the longest scenario under emulation; run it with `make test-slow`"]
 fn fresh_vms_are_provisioned_and_then_taken_through_a_driver_upgrade() {
     let Some(lab) = Lab::vms(2) else { return };
     lab.on_each_host(|host| {

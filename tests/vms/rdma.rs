@@ -25,6 +25,22 @@ fn a_throttled_link_and_a_dead_one_are_pinned_on_their_ports() {
         lab.fabprov(&["validate", "--suite", "health", "--json"]).expect_code(4).says(&["no-gpu"]);
     assert_eq!(failures(&health), [""; 0]);
 
+    let soaked = lab.fabprov(&[
+        "validate",
+        "--suite",
+        "rdma",
+        "--limit",
+        "node[1-2]",
+        "--burn",
+        "4s",
+        "--json",
+    ]);
+    let curves = soaked.json()["curves"].clone();
+    assert!(
+        curves[0]["points"][1]["low"].as_f64() > Some(0.0) && !soaked.stdout.contains("wrong-data"),
+        "{soaked}"
+    );
+
     lab.host(2).sh("tc qdisc add dev ens4 root netem rate 500kbit");
     lab.host(3).sh("nft 'add table ip cut; add chain ip cut in { type filter hook input priority 0; }; add rule ip cut in iif ens3 udp dport 4791 drop'");
     let run = lab.fabprov(&["validate", "--suite", "rdma", "--json"]).expect_code(1);

@@ -17,4 +17,6 @@ pub struct Target {
     pub python: Option<PathBuf>,
     /// The inventory's programs that do not make it busy.
     pub daemons: Vec<String>,
+    /// The group of hosts with which it shares its leaves, where the inventory or a label says.
+    pub unit: Option<String>,
 }

@@ -12,6 +12,8 @@ pub enum Metric {
     HostToDevice,
     DeviceToHost,
     Gemm,
+    /// Only in a soak.
+    GemmFp8,
     PeerCopy,
     RdmaWriteGpu,
     RdmaWriteHost,
@@ -69,6 +71,7 @@ impl Metric {
             Self::HostToDevice => "host to device",
             Self::DeviceToHost => "device to host",
             Self::Gemm => "bf16 GEMM",
+            Self::GemmFp8 => "FP8 GEMM",
             Self::PeerCopy => "GPU to GPU",
             Self::RdmaWriteGpu => "RDMA write, GPU memory",
             Self::RdmaWriteHost => "RDMA write, host memory",
@@ -99,7 +102,7 @@ impl Metric {
 
     pub fn unit(self) -> &'static str {
         match self {
-            Self::Gemm => "TFLOP/s",
+            Self::Gemm | Self::GemmFp8 => "TFLOP/s",
             Self::RdmaWriteGpu | Self::RdmaWriteHost => "Gb/s",
             Self::RdmaLatencyP50 | Self::RdmaLatencyP99 => "µs",
             _ => "GB/s",

@@ -71,15 +71,19 @@ impl Port {
         self.vendor_id == Some(MELLANOX) && self.device_id.is_some_and(|id| id >> 8 == 0xa2)
     }
 
+    pub fn is_virtual_function(&self) -> bool {
+        let ids = [0x1014, 0x1016, 0x1018, 0x101a, 0x101c, 0x101e, 0xa2d3];
+        self.vendor_id == Some(MELLANOX) && self.device_id.is_some_and(|id| ids.contains(&id))
+    }
+
     /// Why this kind of port never shows its link's error counters.
     pub fn hides_link_counters(&self) -> Option<&'static str> {
-        match (self.vendor_id, self.device_id) {
+        match self.vendor_id {
             _ if self.pci.is_none() => Some("a software device has no link counters"),
-            (
-                Some(MELLANOX),
-                Some(0x1014 | 0x1016 | 0x1018 | 0x101a | 0x101c | 0x101e | 0xa2d3),
-            ) => Some("a virtual function does not show its link's counters"),
-            (Some(MELLANOX) | None, _) => None,
+            _ if self.is_virtual_function() => {
+                Some("a virtual function does not show its link's counters")
+            }
+            Some(MELLANOX) | None => None,
             _ => Some("this make of adapter has no InfiniBand link counters"),
         }
     }

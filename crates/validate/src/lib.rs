@@ -3,6 +3,7 @@
 #[macro_use]
 mod results;
 
+pub mod fabric;
 pub mod locate;
 pub mod logs;
 mod ready;
@@ -22,10 +23,11 @@ pub use fabprov_fleet::target::Target;
 pub use fabprov_model::metric;
 pub use registry::{HostFacts, Readings, Settings, SuiteReadings, SuiteSettings, topics};
 pub use results::{
-    CheckResult, Code, Conditions, Coverage, Detail, Finding, Ledger, Log, Measurement, Sensors,
-    Severity, Sheet, Span, Subject, Suite, Validation, Verdict, Waiver, figure, size,
+    CheckResult, Code, Conditions, Coverage, Curve, Detail, Finding, Ledger, Log, Measurement,
+    Sensors, Severity, Sheet, Span, Subject, Suite, Validation, Verdict, Waiver, figure, scaled,
+    size,
 };
-pub use run::{judge, measure};
+pub use run::{judge, measure, survey};
 pub use stages::Taken;
 pub use suites::{deepep, gpu, health, nccl, nccl_tests, rdma};
 pub use values::{Floors, Time, Tolerance};

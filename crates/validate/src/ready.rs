@@ -39,7 +39,7 @@ pub async fn wait(target: &mut Target, settings: &Settings, events: &Events) {
         }
         let mut pending = startup.pending;
         let machine = Machine { name: &target.name, facts: &target.facts, profile: None };
-        for node in describe(&[machine], settings.fabric()) {
+        for node in describe(&[machine], settings.wanted()) {
             pending.extend(node.ports().filter(|port| is_coming_up(port)).map(Port::name));
         }
         if pending.is_empty() && is_registering(target, deadline).await {

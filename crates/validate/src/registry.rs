@@ -13,7 +13,7 @@ use crate::stages::{self, Stage, Taken};
 use crate::suite::{Context, Scene, Testing};
 use crate::suites::{deepep, gpu, health, nccl, nccl_tests, rdma};
 use crate::symptoms::deepep::Site;
-use crate::topology::Wanted;
+use crate::topology::{Node, Wanted};
 use crate::values::Time;
 
 macro_rules! suites {
@@ -77,6 +77,7 @@ pub struct Settings {
     pub suites: SuiteSettings,
     pub profiles: Profiles,
     pub waivers: Vec<Waiver>,
+    pub fabric: crate::fabric::Settings,
     /// The hosts that have only some of the run's suites.
     pub own_suites: BTreeMap<String, Vec<Suite>>,
 }
@@ -86,7 +87,22 @@ impl Settings {
         self.own_suites.get(host).is_none_or(|own| own.contains(&suite))
     }
 
-    pub(crate) fn fabric(&self) -> Wanted<'_> {
+    pub(crate) fn scene<'a>(&'a self, nodes: Vec<&'a Node<'a>>) -> Scene<'a> {
+        Scene { nodes, profiles: &self.profiles, deepep: self.deepep(), fabric: &self.fabric }
+    }
+
+    /// The links are soaked whenever the GPUs are.
+    pub(crate) fn burn(&self, suite: Suite, running: &[Suite]) -> Option<Duration> {
+        let of_gpus = self.suites.gpu.burn.filter(|_| running.contains(&Suite::Gpu));
+        match suite {
+            Suite::Gpu => of_gpus,
+            Suite::Rdma => self.suites.rdma.burn.or(of_gpus),
+            _ => None,
+        }
+        .map(|time| time.0)
+    }
+
+    pub(crate) fn wanted(&self) -> Wanted<'_> {
         let rdma = &self.suites.rdma;
         Wanted { ports: &rdma.ports, line_rate: rdma.line_rate.map(|rate| rate.0) }
     }

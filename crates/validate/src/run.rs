@@ -1,16 +1,19 @@
 //! Runs the suites, and judges their readings.
 
+use std::collections::BTreeMap;
+
 use fabprov_fleet::events::{EventKind, Events};
 use fabprov_fleet::interrupt;
 use fabprov_fleet::target::Target;
 use fabprov_protocol::request::Ping;
-use futures_util::future::join_all;
+use futures_util::future::{join, join_all};
 
+use crate::fabric::Survey;
 use crate::ready;
-use crate::registry::{HostFacts, Readings, Settings};
+use crate::registry::{HostFacts, Readings, Settings, SuiteReadings};
 use crate::results::{Code, Finding, Ledger, Subject, Suite, Waiver};
-use crate::stages::judge_floors;
-use crate::suite::{Context, Scene, Testing};
+use crate::stages::{self, judge_floors};
+use crate::suite::{Context, Testing};
 use crate::topology::{self, Machine, Node};
 
 /// Runs the suites one after another, each on all hosts at once. `force` tests busy hosts too.
@@ -30,23 +33,59 @@ pub async fn measure(
         Readings { hosts: targets.iter().map(host).collect(), ..Readings::default() };
     let nodes = describe(&readings.hosts, settings);
 
-    for &suite in Suite::ALL.iter().filter(|suite| suites.contains(suite)) {
+    let running: Vec<_> =
+        Suite::ALL.iter().copied().filter(|suite| suites.contains(suite)).collect();
+    let last_to_soak = running.iter().rfind(|suite| settings.burn(**suite, suites).is_some());
+    let mut tested = BTreeMap::new();
+    for &suite in &running {
         let hosts =
             || nodes.iter().zip(&targets).filter(|(node, _)| settings.runs(suite, node.name));
         let looks = hosts().map(|(_, target)| obstacle(target, force || !suite.is_load()));
         let obstacles = interrupt::unless_requested(join_all(looks)).await;
         let obstacles = obstacles.unwrap_or_else(|| vec![None; targets.len()]);
         let free = hosts().zip(&obstacles).filter(|(_, it)| it.is_none());
-        let (nodes, targets) = free.map(|(host, _)| host).unzip();
-        let scene = Scene { nodes, profiles: &settings.profiles, deepep: settings.deepep() };
-        let context = Context { scene: &scene, targets, force, suite, events };
+        let (nodes, targets): (Vec<_>, Vec<_>) = free.map(|(host, _)| host).unzip();
+        tested.insert(suite, (settings.scene(nodes), targets));
+        let nobody = (settings.scene(Vec::new()), Vec::new());
+        let context = |suite, force| {
+            let (scene, targets) = tested.get(&suite).unwrap_or(&nobody);
+            Context {
+                scene,
+                targets: targets.clone(),
+                force,
+                burn: settings.burn(suite, suites),
+                suite,
+                events,
+            }
+        };
+        let end = |suite: Suite| {
+            for target in context(suite, force).targets {
+                events.emit(&target.name, suite.name(), EventKind::Ended(None));
+            }
+        };
         let left_out = obstacles.into_iter().flatten().collect();
-        settings.suites.measure(&context, left_out, &mut readings.suites).await;
-        for target in context.targets {
-            events.emit(&target.name, suite.name(), EventKind::Ended(None));
+        settings.suites.measure(&context(suite, force), left_out, &mut readings.suites).await;
+        end(suite);
+        if last_to_soak == Some(&suite) {
+            // Each load would take the other for someone's job.
+            let SuiteReadings { gpu, rdma, .. } = &mut readings.suites;
+            join(
+                stages::soak(&settings.suites.gpu, &context(Suite::Gpu, true), gpu.as_mut()),
+                stages::soak(&settings.suites.rdma, &context(Suite::Rdma, true), rdma.as_mut()),
+            )
+            .await;
+            [Suite::Gpu, Suite::Rdma].into_iter().for_each(end);
         }
     }
     readings
+}
+
+/// Asks the switches, and sends no other traffic.
+pub async fn survey(targets: &[Target], settings: &Settings) -> Survey {
+    let host = |it: &Target| HostFacts { name: it.name.clone(), facts: it.facts.clone() };
+    let hosts: Vec<_> = targets.iter().map(host).collect();
+    let nodes = describe(&hosts, settings);
+    Survey::take(&Vec::from_iter(nodes.iter().zip(targets)), &settings.fabric).await
 }
 
 /// Pure, so stored readings give the same ledger again.
@@ -57,10 +96,8 @@ pub fn judge(readings: &Readings, settings: &Settings) -> Ledger {
     ledger.waivers = settings.waivers.iter().cloned().chain(accepted).collect();
 
     let nodes = describe(&readings.hosts, settings);
-    let scene_of = |suite| Scene {
-        nodes: nodes.iter().filter(|node| settings.runs(suite, node.name)).collect(),
-        profiles: &settings.profiles,
-        deepep: settings.deepep(),
+    let scene_of = |suite| {
+        settings.scene(nodes.iter().filter(|node| settings.runs(suite, node.name)).collect())
     };
     settings.suites.judge(scene_of, &readings.suites, &mut ledger);
     if let Some(scheduled) = &readings.scheduled {
@@ -80,7 +117,7 @@ fn describe<'a>(hosts: &'a [HostFacts], settings: &'a Settings) -> Vec<Node<'a>>
         facts,
         profile: settings.profiles.of(facts),
     };
-    topology::describe(&Vec::from_iter(hosts.iter().map(machine)), settings.fabric())
+    topology::describe(&Vec::from_iter(hosts.iter().map(machine)), settings.wanted())
 }
 
 async fn obstacle(target: &Target, may_be_busy: bool) -> Option<Finding> {

@@ -29,6 +29,18 @@ pub async fn measure<S: Testing>(
     Taken { left_out, was_interrupted: ended.is_none(), readings }
 }
 
+/// `context` has the hosts that the suite has measured.
+pub async fn soak<S: Testing>(
+    suite: &S,
+    context: &Context<'_>,
+    taken: Option<&mut Taken<S::Readings>>,
+) {
+    if let Some(taken) = taken.filter(|_| context.burn.is_some()) {
+        let ended = interrupt::unless_requested(suite.soak(context, &mut taken.readings)).await;
+        taken.was_interrupted |= ended.is_none();
+    }
+}
+
 pub struct Stage<'a> {
     pub suite: Suite,
     pub everyone: &'a Scene<'a>,

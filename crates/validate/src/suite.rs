@@ -1,11 +1,14 @@
 //! What a suite is: expect, measure, judge. The first and the last are pure.
 
+use std::time::Duration;
+
 use fabprov_fleet::events::{EventKind, Events};
 use fabprov_fleet::profiles::Profiles;
 use fabprov_fleet::target::Target;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
+use crate::fabric;
 use crate::results::{Sheet, Suite};
 use crate::symptoms::deepep::Site;
 use crate::topology::Node;
@@ -17,6 +20,7 @@ pub struct Scene<'a> {
     pub nodes: Vec<&'a Node<'a>>,
     pub profiles: &'a Profiles,
     pub deepep: Site<'a>,
+    pub fabric: &'a fabric::Settings,
 }
 
 /// The way to those hosts.
@@ -26,6 +30,8 @@ pub struct Context<'a> {
     pub targets: Vec<&'a Target>,
     /// Test hosts that are busy too.
     pub force: bool,
+    /// How long the soak lasts, if this suite has a part in one.
+    pub burn: Option<Duration>,
     pub suite: Suite,
     pub events: &'a Events,
 }
@@ -52,6 +58,9 @@ pub trait Testing {
     /// Ctrl-C drops this future, so each reading goes into `readings` as soon as it is taken.
     async fn measure(&self, context: &Context<'_>, readings: &mut Self::Readings);
 
+    /// The suite's part of a soak. Those of all suites run together, once each has measured.
+    async fn soak(&self, _: &Context<'_>, _: &mut Self::Readings) {}
+
     /// Closes the checks for which there are readings.
     fn judge(&self, scene: &Scene, readings: &Self::Readings, sheet: &mut Sheet);
 
@@ -59,4 +68,9 @@ pub trait Testing {
     fn floors(&self) -> Option<&Floors> {
         None
     }
+}
+
+/// A soak is measured in stretches, so that one that is cut short has kept what it saw.
+pub fn stretch_of(soak: Duration) -> Duration {
+    (soak / 120).clamp(Duration::from_secs(10), Duration::from_secs(60)).min(soak)
 }

@@ -1,4 +1,4 @@
-//! Bandwidth against message size, for the metrics that were swept.
+//! Bandwidth against message size, for the metrics that were swept, and a soak's course over time.
 
 use std::collections::BTreeMap;
 
@@ -16,7 +16,7 @@ const SIZES_LABELLED: usize = 5;
 #[derive(Serialize)]
 pub struct Chart {
     title: String,
-    unit: &'static str,
+    unit: String,
     subjects: String,
     x_ticks: Vec<(f64, String)>,
     y_ticks: Vec<(f64, String)>,
@@ -77,7 +77,7 @@ fn chart(
     let level = |value: f64| (axes.y(value), figure(value));
     Some(Chart {
         title,
-        unit: metric.unit(),
+        unit: metric.unit().into(),
         subjects: match curves.len() {
             1 => worst.0.to_string(),
             count => format!("median of {count}, and their range"),
@@ -87,13 +87,43 @@ fn chart(
         worst: (curves.len() > 1).then(|| {
             (
                 axes.points(worst.1.iter().map(|(bytes, value)| (*bytes, *value))),
-                worst.0.to_string(),
+                format!("slowest: {}", worst.0),
             )
         }),
         floor: floor.map(level),
         baseline: baseline.map(level),
         y_ticks: axes.y_ticks(),
         x_ticks: axes.x_ticks,
+    })
+}
+
+pub fn over_time(curve: &fabprov_validate::Curve) -> Option<Chart> {
+    let (points, end) = (&curve.points, curve.points.last()?.seconds.max(1.0));
+    let axes = Axes::new(&[1, 2], points.iter().map(|point| point.high).fold(0.0, f64::max))?;
+    let x = |seconds: f64| (WIDTH * seconds / end).round().min(WIDTH);
+    let at = |seconds: f64, value: f64| format!("{},{} ", x(seconds), axes.y(value));
+    let lows = points.iter().rev().map(|it| at(it.seconds, it.low));
+    let (per_unit, unit) = if end > 600.0 { (60.0, "min") } else { (1.0, "s") };
+    let tick = |quarter: u8| f64::from(quarter) * end / 4.0;
+    Some(Chart {
+        title: curve.label.clone(),
+        unit: curve.unit.clone(),
+        subjects: "median, and range".into(),
+        x_ticks: (0..=4)
+            .map(tick)
+            .map(|it| (x(it), format!("{:.0} {unit}", it / per_unit)))
+            .collect(),
+        y_ticks: axes.y_ticks(),
+        median: points.iter().map(|it| at(it.seconds, it.median)).collect(),
+        range: points.iter().map(|it| at(it.seconds, it.high)).chain(lows).collect(),
+        worst: curve.outlier.as_ref().map(|(subject, points)| {
+            (
+                points.iter().map(|(seconds, value)| at(*seconds, *value)).collect(),
+                format!("furthest out: {subject}"),
+            )
+        }),
+        floor: None,
+        baseline: None,
     })
 }
 

@@ -6,6 +6,7 @@ use fabprov_validate::{Finding, Severity, Subject, Validation};
 use serde::Serialize;
 
 use crate::runs::{Run, Status};
+use crate::ui::subjects::fold;
 use crate::ui::text::{by_hosts, host_list};
 
 #[derive(Serialize)]
@@ -57,38 +58,21 @@ fn plain(output: &str) -> String {
 }
 
 fn lines(findings: &[&Finding]) -> Vec<Line> {
-    let mut subjects = BTreeMap::<&str, Vec<&Subject>>::new();
+    let mut subjects = BTreeMap::<String, Vec<&Subject>>::new();
     for finding in findings {
         let own = match &finding.subject {
             Subject::Paths { paths } => paths.iter().collect(),
             subject => vec![subject],
         };
-        subjects.entry(&finding.evidence).or_default().extend(own);
+        subjects.entry(finding.full_evidence()).or_default().extend(own);
     }
     let mut groups: Vec<_> = subjects.into_iter().map(|(evidence, who)| (who, evidence)).collect();
     // In natural order, so that `node9` comes before `node10` and ranges fold.
     let order = |subject: &Subject| (subject.host_name().map(str::len), subject.clone());
     groups.iter_mut().for_each(|(who, _)| who.sort_by_cached_key(|subject| order(subject)));
     groups.sort_by_cached_key(|(who, _)| who.first().map(|subject| order(subject)));
-    let line =
-        |(who, evidence): (Vec<_>, &str)| Line { who: list(&who), evidence: evidence.into() };
+    let line = |(who, evidence): (Vec<_>, String)| Line { who: fold(&who), evidence };
     groups.into_iter().map(line).collect()
-}
-
-/// The same part of many hosts is folded, as in `gpu[001-512] mlx5_3`.
-fn list(subjects: &[&Subject]) -> String {
-    let (mut parts, mut others) = (Vec::new(), Vec::new());
-    for subject in subjects {
-        match subject {
-            Subject::Host { host } => parts.push((host.as_str(), String::new())),
-            Subject::Gpu { host, gpu } => parts.push((host, format!(" GPU {gpu}"))),
-            Subject::Port { host, port } => parts.push((host, format!(" {port}"))),
-            other => others.push(other.to_string()),
-        }
-    }
-    let folded =
-        by_hosts(parts).into_iter().map(|(hosts, parts)| host_list(&hosts) + &parts.join(","));
-    Vec::from_iter(folded.chain(others)).join("; ")
 }
 
 fn tasks(run: &Run) -> Vec<Block> {

@@ -4,6 +4,7 @@
 //! marks none as safe, which is what keeps a host's text from becoming markup.
 
 mod curves;
+mod fabric;
 mod figures;
 mod findings;
 mod grid;
@@ -28,6 +29,8 @@ struct Page {
     outcome: Outcome,
     about: String,
     problems: Vec<findings::Block>,
+    fabric: Option<fabric::Picture>,
+    soak: Vec<curves::Chart>,
     heat_map: Option<grid::Fleet>,
     gpus: Option<grid::Fleet>,
     matrices: grid::Matrices,
@@ -64,6 +67,8 @@ pub fn render(run: &Run, earlier: Option<&Run>, baseline: &Baseline) -> Result<S
             humantime::format_duration(took)
         ),
         problems: findings::blocks(run, validation),
+        fabric: fabric::picture(validation),
+        soak: validation.curves.iter().filter_map(curves::over_time).collect(),
         heat_map: grid::rails(run, validation, &figures),
         gpus: grid::gpus(run, validation, &figures),
         matrices: grid::matrices(run, &figures),

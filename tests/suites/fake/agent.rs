@@ -150,6 +150,9 @@ fn health(world: &World, host: usize, query: Query) -> Readings {
         Query::Startup(_) => {
             Readings::Startup(Startup { time_left: Default::default(), pending: Vec::new() }.into())
         }
+        Query::KernelLog(()) => {
+            Readings::KernelLog(read.machine.clone().unwrap().kernel_log.into())
+        }
         Query::Traffic(()) => {
             let sent = world.sent.lock().unwrap()[host];
             Readings::Traffic(

@@ -6,7 +6,10 @@ use std::time::Duration;
 
 use fabprov_host::facts::ports::{Port, State};
 use fabprov_host::facts::rails::Role;
-use fabprov_model::bench::gpu::{DriverStatus, PeerCopy, Rates, Telemetry, Timing};
+use fabprov_model::bench::fabric::{Sighting, Unseen};
+use fabprov_model::bench::gpu::{
+    Burnt, Checksum, DriverStatus, PeerCopy, Rates, Telemetry, Timing,
+};
 use fabprov_model::bench::nccl::{Collective, GroupId, Join, Network, Opened, Operation, Timed};
 use fabprov_model::bench::pattern::Faults;
 use fabprov_model::bench::rdma::{
@@ -58,7 +61,9 @@ pub async fn run(
     command: &AnyCommand,
     deadline: Duration,
 ) -> Outcome<AnyAnswer> {
-    use Metric::{DeviceToHost, Gemm, HbmCopy, HbmRead, HbmWrite, HostToDevice, PatternTest};
+    use Metric::{
+        DeviceToHost, Gemm, GemmFp8, HbmCopy, HbmRead, HbmWrite, HostToDevice, PatternTest,
+    };
     let host = &world.hosts[index];
     let (chip, facts) = (&host.design.gpu, &host.read.facts);
     let has_gpu =
@@ -93,7 +98,28 @@ pub async fn run(
         AnyCommand::Gemm(_) => AnyAnswer::Gemm(on_gpu(&[(Gemm, chip.gemm)])?),
         AnyCommand::Burn(burn) => {
             sleep(burn.duration).await;
-            AnyAnswer::Burn(on_gpu(&[(Gemm, 0.93 * chip.gemm), (PatternTest, chip.hbm)])?)
+            let timings = on_gpu(&[
+                (Gemm, 0.93 * chip.gemm),
+                (GemmFp8, 1.8 * chip.gemm),
+                (PatternTest, chip.hbm),
+            ])?;
+            let checksums = [Gemm, GemmFp8].map(|metric| Checksum {
+                metric,
+                cublas: 120_800,
+                multiprocessors: 132,
+                value: 42,
+            });
+            AnyAnswer::Burn(Burnt { timings, checksums: checksums.into(), sensors: None })
+        }
+        AnyCommand::FindSwitches(find) => {
+            let hidden =
+                Sighting { guid: None, neighbour: Err(Unseen::Hidden("it is made up".into())) };
+            AnyAnswer::FindSwitches(vec![hidden; find.ports.len()])
+        }
+        AnyCommand::Sweep(_) => return Err(Failure::failed("no switch was seen")),
+        AnyCommand::Watch(watch) => {
+            sleep(watch.duration).await;
+            AnyAnswer::Watch(connected.map(|_| Faults::default())?)
         }
         AnyCommand::ReadTelemetry(_) => AnyAnswer::ReadTelemetry(Telemetry {
             samples: 50,

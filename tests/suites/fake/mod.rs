@@ -73,6 +73,7 @@ impl Fleet {
                     address,
                     python: None,
                     daemons: Vec::new(),
+                    unit: None,
                 });
             }
             let events = Events::default();

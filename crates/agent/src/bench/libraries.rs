@@ -17,6 +17,7 @@ pub fn link_name(library: Library) -> &'static str {
     match library {
         Library::Cuda => "libcuda.so",
         Library::Cublas => "libcublas.so",
+        Library::CublasLt => "libcublasLt.so",
         Library::Nccl => "libnccl.so",
         Library::Verbs => "libibverbs.so.1",
     }
@@ -27,6 +28,7 @@ fn file_names(library: Library) -> &'static [&'static str] {
     match library {
         Library::Cuda => &["libcuda.so.1"],
         Library::Cublas => &["libcublas.so.12", "libcublas.so.13", "libcublas.so.11"],
+        Library::CublasLt => &["libcublasLt.so.12", "libcublasLt.so.13", "libcublasLt.so.11"],
         Library::Nccl => &["libnccl.so.2"],
         Library::Verbs => &["libibverbs.so.1"],
     }
@@ -35,7 +37,9 @@ fn file_names(library: Library) -> &'static [&'static str] {
 fn package(library: Library) -> &'static str {
     match library {
         Library::Cuda => "install the NVIDIA driver with its libraries (libnvidia-compute-VERSION)",
-        Library::Cublas => "install libcublas-12-8 with apt, or nvidia-cublas-cu12 with pip",
+        Library::Cublas | Library::CublasLt => {
+            "install libcublas-12-8 with apt, or nvidia-cublas-cu12 with pip"
+        }
         Library::Nccl => "install libnccl2 with apt, or nvidia-nccl-cu12 with pip",
         Library::Verbs => "install libibverbs1 and ibverbs-providers with apt",
     }
@@ -49,7 +53,9 @@ pub fn require(library: Library) -> Outcome<()> {
 /// The system's copy, else one from a Python environment.
 pub fn find(library: Library, python: Option<&Path>) -> Option<PathBuf> {
     first_in(library, &system_folders()).or_else(|| match library {
-        Library::Cublas | Library::Nccl => first_in(library, &wheel_folders(python)),
+        Library::Cublas | Library::CublasLt | Library::Nccl => {
+            first_in(library, &wheel_folders(python))
+        }
         Library::Cuda | Library::Verbs => None,
     })
 }

@@ -6,6 +6,7 @@
 mod affinity;
 pub mod cuda;
 mod explain;
+mod fabric;
 pub mod gpu;
 pub mod libraries;
 pub mod nccl;

@@ -168,6 +168,7 @@ pub fn read_hosts(root: &Node, ssh: &SshSettings, groups: &[Group]) -> Result<Ve
             groups: listed.get(name).cloned().unwrap_or_default(),
             lineup: 0,
             hcas: None,
+            unit: None,
             ssh: ssh.clone(),
             vars: Vars::new(),
         };

@@ -102,6 +102,8 @@ pub struct Host {
     pub groups: Vec<String>,
     /// The adapter for each GPU, instead of the one that the host's topology gives.
     pub hcas: Option<Vec<String>>,
+    /// The group of hosts with which it shares its leaves.
+    pub unit: Option<String>,
     pub ssh: SshSettings,
     /// Those of its groups, then its own.
     pub(super) vars: Vars,
@@ -119,6 +121,7 @@ impl Host {
             fabric_address,
             groups,
             hcas,
+            unit: None,
             ssh,
             vars,
             lineup,

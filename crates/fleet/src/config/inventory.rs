@@ -12,7 +12,7 @@ use super::host_tables::read_hosts;
 use super::hosts::{expand_hosts, split_host_list};
 use super::limit::select;
 use super::template::{Vars, read_vars};
-use super::{DrainSettings, Hooks, Host, Rollout, SshSettings};
+use super::{DrainSettings, FabricSettings, Hooks, Host, Rollout, SshSettings};
 
 const KEYS: &[&str] = &[
     "playbooks",
@@ -21,6 +21,7 @@ const KEYS: &[&str] = &[
     "ssh",
     "rollout",
     "drain",
+    "fabric",
     "checks",
     "runs",
     "busy",
@@ -53,6 +54,7 @@ pub struct Inventory {
     pub hooks: Hooks,
     pub drain: Option<DrainSettings>,
     pub busy: Busy,
+    pub fabric: FabricSettings,
     /// The site's own checks, which `health` decodes.
     pub checks: Option<Node>,
     pub runs: Option<Node>,
@@ -105,7 +107,7 @@ impl Inventory {
         let group_tables = read_groups(&root)?;
         let ssh = root.get("ssh").map(SshSettings::read).transpose()?.unwrap_or_default();
         let hosts = read_hosts(&root, &ssh, &group_tables)?;
-        let hosts =
+        let mut hosts =
             if local && hosts.is_empty() { vec![super::this_machine::unlisted()] } else { hosts };
         let [slurm, kubernetes] = ["slurm", "kubernetes"].map(|key| root.get(key).cloned());
         if hosts.is_empty() && slurm.is_none() && kubernetes.is_none() {
@@ -113,6 +115,7 @@ impl Inventory {
                 .hint("add a table such as [hosts.node1]"));
         }
         Ok(Self {
+            fabric: super::fabric::read(&root, &mut hosts)?,
             path: path.into(),
             folder: source.folder.clone(),
             validate: read_suites(&root)?,

@@ -4,6 +4,7 @@ mod boolean;
 mod decode;
 mod derived;
 mod document;
+mod fabric;
 mod graph;
 mod groups;
 mod host_tables;
@@ -28,7 +29,8 @@ mod this_machine;
 mod units;
 mod warnings;
 
-pub use document::Node;
+pub use document::{Node, read_limited};
+pub use fabric::FabricSettings;
 pub use graph::{Graph, TaskId};
 pub use hosts::{Host, HostKeys, SshClient, SshSettings, expand_hosts, host_list, split_host_list};
 pub use inventory::Inventory;

@@ -113,9 +113,10 @@ impl Project {
     /// Makes a scheduler's nodes the hosts. They are only looked at, so their templates see nothing.
     pub fn adopt<'a>(
         &mut self,
-        nodes: impl Iterator<Item = (&'a String, &'a String)>,
+        nodes: impl Iterator<Item = (&'a String, &'a String, Option<String>)>,
     ) -> Result<()> {
-        self.inventory.hosts = nodes.map(|(name, address)| Host::bare(name, address)).collect();
+        self.inventory.hosts =
+            nodes.map(|(name, address, unit)| Host { unit, ..Host::bare(name, address) }).collect();
         self.has_adopted = true;
         let scope = Scope::new([].into(), Jinja::UNDEFINED, Jinja::UNDEFINED, Default::default());
         let chosen = select(&self.inventory.hosts, &self.limit)?;

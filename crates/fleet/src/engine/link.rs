@@ -115,6 +115,7 @@ impl<'a> Link<'a> {
             facts,
             python,
             daemons: self.shared.daemons.clone(),
+            unit: self.host.unit.clone(),
         })
     }
 

@@ -37,6 +37,7 @@ pub async fn local(
             address: "127.0.0.1".into(),
             python: None,
             daemons: Vec::new(),
+            unit: None,
         },
         states,
     ))

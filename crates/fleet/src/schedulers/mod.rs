@@ -77,7 +77,7 @@ impl Scheduler {
             return Err(Error::new("the scheduler lists no nodes")
                 .hint("check `partition`, `nodes` or `node_selector`"));
         }
-        project.adopt(listed.iter().map(|node| (&node.name, &node.address)))?;
+        project.adopt(listed.iter().map(|node| (&node.name, &node.address, node.unit.clone())))?;
         listed.retain(|node| project.hosts.iter().any(|(host, _)| host.name == node.name));
         let way = |node: Listed| {
             let handle = match (&node.obstacle, self) {

@@ -75,6 +75,8 @@ pub struct Listed {
     /// Where the other nodes reach it.
     pub address: String,
     pub gpus: usize,
+    /// What its labels call the group of nodes that share their leaves.
+    pub unit: Option<String>,
     /// Why nothing can be started on it.
     pub obstacle: Option<String>,
 }
@@ -90,7 +92,13 @@ pub fn choose(wanted: Option<&Nodes>, mut listed: Vec<Listed>) -> Vec<Listed> {
     for name in wanted.map_or(&[][..], Nodes::names) {
         if listed.iter().all(|node| node.name != *name) {
             let obstacle = Some("the scheduler does not list it".into());
-            listed.push(Listed { name: name.clone(), address: name.clone(), gpus: 0, obstacle });
+            listed.push(Listed {
+                name: name.clone(),
+                address: name.clone(),
+                gpus: 0,
+                unit: None,
+                obstacle,
+            });
         }
     }
     listed

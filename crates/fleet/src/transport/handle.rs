@@ -152,8 +152,8 @@ impl Handle {
     }
 
     /// Returns once the worker is gone, as it is if its connection is.
-    pub async fn stop_worker(&self, id: u64) {
-        if let Some(stopped) = self.try_send(StopWorker(id), &CallOptions::default()) {
+    pub async fn stop_worker(&self, id: u64, options: &CallOptions) {
+        if let Some(stopped) = self.try_send(StopWorker(id), options) {
             let _ = stopped.await;
         }
     }

@@ -85,7 +85,7 @@ impl Command {
             {
                 return Ok(None);
             }
-            reasons.push(format!("{} fails", name_of(unless, &context.situation)));
+            reasons.push(format!("needed, as {} is not true", name_of(unless, &context.situation)));
         }
         Ok(Some(reasons.join(" and ")).filter(|reasons| !reasons.is_empty()))
     }

@@ -139,12 +139,13 @@ impl Attempt {
             missing.push(format!("only {gpus} of {} GPUs are there", self.gpus));
         }
         let active = active_ports();
-        missing.extend(
-            self.active_ports
-                .iter()
-                .filter(|port| !active.contains(port))
-                .map(|port| format!("the port {port} is not active")),
-        );
+        let down: Vec<_> =
+            self.active_ports.iter().filter(|port| !active.contains(port)).cloned().collect();
+        missing.extend(match &down[..] {
+            [] => None,
+            [port] => Some(format!("the port {port} is not active")),
+            _ => Some(format!("the ports {} are not active", down.join(", "))),
+        });
         (!missing.is_empty()).then(|| {
             Error::new(format!("after the reboot, {}", missing.join(", and "))).hint(format!(
                 "see `dmesg` on the host; to go on with it as it is, apply with --accept-broken {host}"

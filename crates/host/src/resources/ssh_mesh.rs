@@ -139,10 +139,10 @@ impl Resource for SshMesh {
         let mut diff = Diff::default();
         let keyless = peers.iter().filter(|peer| peer.offer.user_key.is_none()).count();
         if keyless > 0 {
-            diff.change(format!(
-                "authorize the keys that {keyless} of the {} hosts will generate",
-                peers.len()
-            ));
+            diff.change(match keyless {
+                1 => "authorize the key that 1 host will generate".to_owned(),
+                _ => format!("authorize the keys that {keyless} hosts will generate"),
+            });
         }
         let entries = |entry: fn(&Peer) -> Option<String>| -> Vec<_> {
             peers.iter().filter_map(|peer| Some((peer, entry(peer)?))).collect()

@@ -54,6 +54,26 @@ pub struct ReadTelemetry;
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Burn {
     pub duration: Duration,
+    /// Memory to leave free for an RDMA test that runs beside it.
+    pub spare_bytes: usize,
+}
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct Burnt {
+    pub timings: Timings,
+    pub checksums: Vec<Checksum>,
+    /// Of this burn alone.
+    pub sensors: Option<Telemetry>,
+}
+
+/// Of the result of a product whose inputs are the same on every GPU.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub struct Checksum {
+    pub metric: Metric,
+    /// cuBLAS repeats itself bit for bit only within one version, and on equally many multiprocessors.
+    pub cublas: usize,
+    pub multiprocessors: i32,
+    pub value: u64,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]

@@ -5,7 +5,7 @@ use std::path::PathBuf;
 
 use serde::{Deserialize, Serialize};
 
-use super::{Outcome, gpu, nccl, rdma};
+use super::{Outcome, fabric, gpu, nccl, rdma};
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Launch {
@@ -22,6 +22,7 @@ pub struct Launch {
 pub enum Library {
     Cuda,
     Cublas,
+    CublasLt,
     Nccl,
     Verbs,
 }
@@ -63,7 +64,7 @@ macro_rules! with_commands {
             gpu::PatternTest -> gpu::Timings,
             gpu::HostCopies -> gpu::Timings,
             gpu::Gemm -> gpu::Timings,
-            gpu::Burn -> gpu::Timings,
+            gpu::Burn -> gpu::Burnt,
             gpu::ReadTelemetry -> gpu::Telemetry,
             gpu::ReadStatus -> gpu::DriverStatus,
             gpu::PeerCopies -> Vec<gpu::PeerCopy>,
@@ -71,10 +72,13 @@ macro_rules! with_commands {
             rdma::Connect -> (),
             rdma::Write -> rdma::Written,
             rdma::Verify -> $crate::bench::pattern::Faults,
+            rdma::Watch -> $crate::bench::pattern::Faults,
             rdma::Ping -> rdma::Latency,
             rdma::Echo -> (),
             rdma::ReadCounters -> rdma::Changes,
             rdma::ReadMtus -> Vec<Outcome<u32>>,
+            fabric::FindSwitches -> Vec<fabric::Sighting>,
+            fabric::Sweep -> fabric::Swept,
             nccl::OpenRank -> nccl::Opened,
             nccl::NewGroup -> nccl::GroupId,
             nccl::Join -> (),

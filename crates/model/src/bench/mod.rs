@@ -1,5 +1,6 @@
 //! The commands of the benchmarks, and what they read. The agent runs them, and the suites judge.
 
+pub mod fabric;
 pub mod gpu;
 mod messages;
 pub mod nccl;

@@ -163,6 +163,13 @@ pub struct Verify {
     pub shape: Shape,
 }
 
+/// Checks the receiving buffer again and again, while the peer keeps writing what it already holds.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Watch {
+    pub expected: Verify,
+    pub duration: Duration,
+}
+
 /// Needs `Echo` at the other end.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Ping {

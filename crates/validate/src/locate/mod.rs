@@ -11,7 +11,10 @@
 //! A rail of two has no proven port to offer, so its suspects borrow one from another rail, and at
 //! last try loopback.
 
+pub mod leaves;
 mod pairing;
+pub mod sets;
+pub mod spines;
 
 use std::collections::BTreeSet;
 

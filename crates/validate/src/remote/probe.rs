@@ -18,7 +18,9 @@ pub async fn ask<T: TryFrom<Readings>>(
 ) -> Outcome<T> {
     let request = ReadHealth { query, deadline };
     let readings = match request.query {
-        Query::Machine(_) => target.handle.call_as_root_if_allowed(request).await,
+        Query::Machine(_) | Query::KernelLog(()) => {
+            target.handle.call_as_root_if_allowed(request).await
+        }
         _ => target.handle.call(request).await,
     };
     match readings {

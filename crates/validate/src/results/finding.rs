@@ -7,6 +7,7 @@ use fabprov_model::bench::{Failure, FailureKind};
 use serde::{Deserialize, Serialize};
 
 use super::code::{Code, Severity};
+use super::map::SwitchEnd;
 use super::subject::Subject;
 
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
@@ -20,6 +21,9 @@ pub struct Finding {
     /// The last that a failed program printed.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub output: Option<String>,
+    /// For a finding about a port, where that is known.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub switch: Option<Box<SwitchEnd>>,
 }
 
 impl Finding {
@@ -33,7 +37,15 @@ impl Finding {
             cause: cause.to_owned(),
             fix: fix.to_owned(),
             output: None,
+            switch: None,
         }
+    }
+
+    /// The evidence, and the other end of the port's cable.
+    pub fn full_evidence(&self) -> String {
+        self.switch
+            .as_ref()
+            .map_or(self.evidence.clone(), |end| format!("{}; {end}", self.evidence))
     }
 
     pub fn cause(self, cause: impl Display) -> Self {

@@ -89,11 +89,14 @@ impl Ledger {
             validation.measurements.extend(sheet.measurements.iter().cloned());
             validation.sensors.extend(sheet.sensors.iter().cloned());
             validation.logs.extend(sheet.logs.iter().cloned());
+            validation.curves.extend(sheet.curves.iter().cloned());
+            validation.fabric = validation.fabric.or_else(|| sheet.fabric.clone());
         }
         validation.verdict = Verdict::of(validation.coverage.iter().map(|row| row.result));
         let verdicts = results.into_iter().map(|(host, own)| (host.to_owned(), Verdict::of(own)));
         validation.verdicts = verdicts.collect();
         order(&mut validation.findings);
+        validation.fabric.iter().for_each(|map| map.annotate(&mut validation.findings, false));
         validation
     }
 

@@ -148,7 +148,11 @@ impl Measurement {
     pub fn limit(&self) -> Option<String> {
         let (floor, lower) = (self.floor.as_ref()?, self.metric.lower_is_better());
         let kind = if lower { "ceiling" } else { "floor" };
-        Some(format!("the {kind} is {} ({})", figure(floor.value), floor.source))
+        let value = match scaled(floor.value, self.metric.unit()) {
+            (1.0, _) => figure(floor.value),
+            (scale, unit) => format!("{} {unit}", figure(floor.value * scale)),
+        };
+        Some(format!("the {kind} is {value} ({})", floor.source))
     }
 
     /// For a figure within its own spread of its floor: a clause that says how close it is.
@@ -172,6 +176,15 @@ pub fn figure(value: f64) -> String {
     let decimals = if value.is_normal() { 2 - value.abs().log10().floor() as i32 } else { 0 };
     let text = format!("{value:.*}", decimals.clamp(0, 9) as usize);
     if text.contains('.') { text.trim_end_matches('0').trim_end_matches('.').into() } else { text }
+}
+
+/// The factor and the unit in which a rate of about `value` reads best: 0.002 Gb/s is 2 Mb/s.
+pub fn scaled(value: f64, unit: &'static str) -> (f64, &'static str) {
+    match unit {
+        "Gb/s" if value < 1.0 => (1e3, "Mb/s"),
+        "GB/s" if value < 1.0 => (1e3, "MB/s"),
+        _ => (1.0, unit),
+    }
 }
 
 pub fn size(bytes: usize) -> String {

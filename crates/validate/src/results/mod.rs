@@ -4,8 +4,10 @@
 mod code;
 pub mod codes;
 mod coverage;
+mod curve;
 mod finding;
 mod ledger;
+pub mod map;
 mod measurement;
 mod sheet;
 mod span;
@@ -16,9 +18,10 @@ mod waiver;
 
 pub use code::{Code, Definition, Severity};
 pub use coverage::{CheckResult, Coverage, Verdict};
+pub use curve::Curve;
 pub use finding::Finding;
 pub use ledger::Ledger;
-pub use measurement::{Conditions, Detail, Measurement, figure, size};
+pub use measurement::{Conditions, Detail, Measurement, figure, scaled, size};
 pub use sheet::{Assessment, Gap, Judged, Sheet};
 pub use span::Span;
 pub use subject::Subject;

@@ -9,7 +9,9 @@ use std::fmt::Display;
 use serde::{Deserialize, Serialize};
 
 use super::code::{Code, Severity};
+use super::curve::Curve;
 use super::finding::Finding;
+use super::map::Map;
 use super::measurement::Measurement;
 use super::subject::Subject;
 use super::validation::{Log, Sensors};
@@ -77,6 +79,8 @@ pub struct Sheet {
     pub measurements: Vec<Measurement>,
     pub sensors: Vec<Sensors>,
     pub logs: Vec<Log>,
+    pub curves: Vec<Curve>,
+    pub fabric: Option<Map>,
 }
 
 #[must_use = "a check stays not run until its ticket is used"]
@@ -126,6 +130,11 @@ impl Sheet {
         self.measurements.append(&mut other.measurements);
         self.sensors.append(&mut other.sensors);
         self.logs.append(&mut other.logs);
+        self.curves.append(&mut other.curves);
+        match (&mut self.fabric, other.fabric) {
+            (Some(own), Some(later)) => own.absorb(later),
+            (own, later) => *own = own.take().or(later),
+        }
     }
 
     /// The checks that were never reached, on the subjects that `is_meant` picks.

@@ -35,6 +35,14 @@ pub enum Subject {
     },
     /// Whatever a saved log was of.
     Log,
+    Switch {
+        switch: String,
+    },
+    /// A pair of these is a link between switches.
+    SwitchPort {
+        switch: String,
+        port: u8,
+    },
 }
 
 impl Subject {
@@ -79,9 +87,13 @@ impl Display for Subject {
             Self::Gpu { host, gpu } => write!(f, "{host} GPU {gpu}"),
             Self::Port { host, port } => write!(f, "{host} {port}"),
             Self::Rail { rail, port } => write!(f, "rail {rail} ({port})"),
+            Self::Switch { switch } => write!(f, "{switch}"),
+            Self::SwitchPort { switch, port } => write!(f, "{switch} port {port}"),
             Self::Pair { from, to } => write!(f, "{from} to {to}"),
             Self::Paths { paths } => match paths.as_slice() {
                 [path] => path.fmt(f),
+                [Self::Port { .. }, ..] => write!(f, "{} ports", paths.len()),
+                [Self::Switch { .. }, ..] => write!(f, "{} switches", paths.len()),
                 _ => write!(f, "{} paths", paths.len()),
             },
         }

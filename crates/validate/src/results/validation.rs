@@ -8,7 +8,9 @@ use serde::{Deserialize, Serialize};
 
 use super::code::Severity;
 use super::coverage::{CheckResult, Coverage, Verdict};
+use super::curve::Curve;
 use super::finding::Finding;
+use super::map::Map;
 use super::measurement::Measurement;
 use super::subject::Subject;
 use super::suite::Suite;
@@ -27,6 +29,11 @@ pub struct Validation {
     pub findings: Vec<Finding>,
     pub measurements: Vec<Measurement>,
     pub sensors: Vec<Sensors>,
+    /// Of a burn.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub curves: Vec<Curve>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub fabric: Option<Map>,
     /// A run stores these as files of their own.
     #[serde(skip)]
     pub logs: Vec<Log>,
@@ -40,7 +47,8 @@ impl Validation {
         let suites = |result| {
             rows().filter(|row| row.result == result).map(|row| row.suite.clone()).collect()
         };
-        let describe = |it: &Finding| format!("{} {}: {}", it.code.id(), it.subject, it.evidence);
+        let describe =
+            |it: &Finding| format!("{} {}: {}", it.code.id(), it.subject, it.full_evidence());
         let mut failures = self.findings.iter().filter(|it| it.severity == Severity::Failure);
         let own = failures.find(|it| it.subject.host_name() == Some(host));
         match (self.verdicts.get(host), own, rows().min_by_key(|row| row.result)) {

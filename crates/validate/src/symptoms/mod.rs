@@ -4,3 +4,4 @@ pub mod counters;
 pub mod deepep;
 pub mod sensors;
 pub mod version;
+pub mod xids;

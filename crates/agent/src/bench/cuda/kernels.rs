@@ -59,6 +59,28 @@ impl Gpu {
         self.launch(&self.kernels.fill_matrix, elements, 256, &[matrix.address(), elements, seed])
     }
 
+    pub fn fill_fp8_matrix(&self, matrix: Span, seed: u64) -> Outcome<()> {
+        let elements = count(matrix, 1);
+        self.launch(
+            &self.kernels.fill_fp8_matrix,
+            elements,
+            256,
+            &[matrix.address(), elements, seed],
+        )
+    }
+
+    /// A number that any change of the data changes. It borrows the tally, which has to be empty.
+    pub fn digest(&self, span: Span) -> Outcome<u64> {
+        let words = count(span, 8);
+        self.launch(
+            &self.kernels.digest,
+            words,
+            256,
+            &[span.address(), words, self.kernels.tally],
+        )?;
+        Ok(self.take_faults()?.count)
+    }
+
     /// Checks that `c` is `a` transposed, times `b`.
     pub fn verify_product(&self, [a, b, c]: [Span; 3], side: usize) -> Outcome<()> {
         let fits = [a, b, c].iter().all(|matrix| matrix.bytes() == side * side * 2);

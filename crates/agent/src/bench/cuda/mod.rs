@@ -70,6 +70,10 @@ impl Gpu {
         Ok(self.context.mem_get_info().explained()?.0)
     }
 
+    pub fn multiprocessors(&self) -> Outcome<i32> {
+        self.context.attribute(Attribute::CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT).explained()
+    }
+
     /// What the memory's pins carry, in GB/s.
     pub fn pin_rate(&self) -> Outcome<f64> {
         let kilohertz =

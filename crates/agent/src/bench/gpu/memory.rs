@@ -60,7 +60,7 @@ impl Run for Hbm {
 
 impl Run for PatternTest {
     fn run(self, state: &mut State) -> Outcome<Timings> {
-        under_load(state, |gpu| Ok(vec![FreeMemory::take(gpu)?.test(3)?]))
+        under_load(state, |gpu| Ok(vec![FreeMemory::take(gpu, 0)?.test(3)?]))
     }
 }
 
@@ -73,8 +73,8 @@ impl<'a> FreeMemory<'a> {
     /// Left for the driver's page tables and for libraries that load kernels late.
     const RESERVE: usize = GIB / 2;
 
-    pub fn take(gpu: &'a Gpu) -> Outcome<Self> {
-        let mebibytes = gpu.free_bytes()?.saturating_sub(Self::RESERVE) >> 20;
+    pub fn take(gpu: &'a Gpu, spare_bytes: usize) -> Outcome<Self> {
+        let mebibytes = gpu.free_bytes()?.saturating_sub(Self::RESERVE + spare_bytes) >> 20;
         if mebibytes < 1024 {
             return Err(FailureKind::Busy.because("less than 1.5 GiB of its memory is free"));
         }

@@ -3,6 +3,7 @@
 mod burn;
 mod fabric;
 mod fields;
+mod fp8;
 mod gemm;
 mod memory;
 mod nvlinks;
@@ -13,7 +14,7 @@ mod telemetry;
 use fabprov_model::bench::Outcome;
 use fabprov_model::bench::gpu::{OpenGpu, Rates, ReadTelemetry, Telemetry};
 use fabprov_model::stat::Stat;
-pub use gemm::Product;
+pub use gemm::{Precision, Product};
 pub use telemetry::require_idle;
 
 use super::State;

@@ -67,13 +67,16 @@ pub struct Monitor {
     pci: String,
     errors_before: [Option<u64>; 3],
     seen: Telemetry,
+    /// Of the last load alone.
+    pub latest: Telemetry,
 }
 
 impl Monitor {
     pub fn new(pci: &str) -> Outcome<Self> {
         let nvml = nvml().explained()?;
         let errors_before = error_counts(&nvml.device_by_pci_bus_id(pci).explained()?);
-        Ok(Self { nvml, pci: pci.to_owned(), errors_before, seen: Telemetry::default() })
+        let (seen, latest) = Default::default();
+        Ok(Self { nvml, pci: pci.to_owned(), errors_before, seen, latest })
     }
 
     /// In GB/s, after line coding, for the best link that the GPU and its slot can agree on.
@@ -91,11 +94,12 @@ impl Monitor {
 
     pub fn sample_during<T>(&mut self, load: impl FnOnce() -> T) -> T {
         let (running, ended) = mpsc::channel::<()>();
+        self.latest = Telemetry::default();
         thread::scope(|scope| {
             scope.spawn(move || {
                 let Ok(device) = self.nvml.device_by_pci_bus_id(self.pci.as_str()) else { return };
                 while ended.recv_timeout(INTERVAL) == Err(RecvTimeoutError::Timeout) {
-                    sample(&mut self.seen, &device);
+                    sample([&mut self.seen, &mut self.latest], &device);
                 }
             });
             let _running = running;
@@ -124,23 +128,33 @@ fn error_counts(device: &Device) -> [Option<u64>; 3] {
 }
 
 pub(super) fn sample_throttle(seen: &mut Telemetry, device: &Device) {
-    if let Ok(reasons) = device.current_throttle_reasons() {
-        seen.samples += 1;
-        for (_, throttle) in THROTTLES.into_iter().filter(|(bit, _)| reasons.contains(*bit)) {
-            *seen.throttled.entry(throttle).or_default() += 1;
-        }
+    count_throttle(seen, device.current_throttle_reasons().ok());
+}
+
+fn count_throttle(seen: &mut Telemetry, reasons: Option<ThrottleReasons>) {
+    let Some(reasons) = reasons else { return };
+    seen.samples += 1;
+    for (_, throttle) in THROTTLES.into_iter().filter(|(bit, _)| reasons.contains(*bit)) {
+        *seen.throttled.entry(throttle).or_default() += 1;
     }
 }
 
-fn sample(seen: &mut Telemetry, device: &Device) {
-    fn keep(pick: fn(u32, u32) -> u32, kept: &mut Option<u32>, new: Result<u32, NvmlError>) {
+fn sample(records: [&mut Telemetry; 2], device: &Device) {
+    fn keep(pick: fn(u32, u32) -> u32, kept: &mut Option<u32>, new: Option<u32>) {
         *kept = kept.iter().copied().chain(new).reduce(pick);
     }
-    sample_throttle(seen, device);
-    keep(u32::min, &mut seen.lowest_sm_mhz, device.clock_info(Clock::SM));
-    keep(u32::min, &mut seen.lowest_memory_mhz, device.clock_info(Clock::Memory));
-    keep(u32::max, &mut seen.highest_celsius, device.temperature(TemperatureSensor::Gpu));
-    keep(u32::max, &mut seen.highest_watts, device.power_usage().map(|milli| milli / 1000));
-    keep(u32::max, &mut seen.pcie_generation, device.current_pcie_link_gen());
-    keep(u32::max, &mut seen.pcie_width, device.current_pcie_link_width());
+    let reasons = device.current_throttle_reasons().ok();
+    let [sm, memory] = [Clock::SM, Clock::Memory].map(|clock| device.clock_info(clock).ok());
+    let celsius = device.temperature(TemperatureSensor::Gpu).ok();
+    let watts = device.power_usage().ok().map(|milli| milli / 1000);
+    let link = (device.current_pcie_link_gen().ok(), device.current_pcie_link_width().ok());
+    for seen in records {
+        count_throttle(seen, reasons);
+        keep(u32::min, &mut seen.lowest_sm_mhz, sm);
+        keep(u32::min, &mut seen.lowest_memory_mhz, memory);
+        keep(u32::max, &mut seen.highest_celsius, celsius);
+        keep(u32::max, &mut seen.highest_watts, watts);
+        keep(u32::max, &mut seen.pcie_generation, link.0);
+        keep(u32::max, &mut seen.pcie_width, link.1);
+    }
 }

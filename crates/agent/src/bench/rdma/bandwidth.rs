@@ -4,7 +4,7 @@ use std::time::{Duration, Instant};
 
 use fabprov_model::bench::Outcome;
 use fabprov_model::bench::pattern::Faults;
-use fabprov_model::bench::rdma::{Shape, Verify, Write, Written};
+use fabprov_model::bench::rdma::{Shape, Verify, Watch, Write, Written};
 use fabprov_model::stat::Stat;
 
 use super::End;
@@ -14,6 +14,9 @@ use crate::bench::{Run, State};
 const WINDOWS: u32 = 10;
 /// At 400 Gb/s the default shape drains in 11 ms.
 const DRAIN_LIMIT: Duration = Duration::from_millis(100);
+
+/// A check of GPU memory takes the GPU from the burn that runs beside it.
+const BETWEEN_CHECKS: Duration = Duration::from_millis(50);
 
 impl Run for Write {
     fn run(self, state: &mut State) -> Outcome<Written> {
@@ -87,6 +90,17 @@ impl Link<'_> {
             }
         }
         Ok(marks)
+    }
+}
+
+impl Run for Watch {
+    fn run(self, state: &mut State) -> Outcome<Faults> {
+        let (start, mut faults) = (Instant::now(), Faults::default());
+        while start.elapsed() < self.duration {
+            faults += self.expected.clone().run(state)?;
+            std::thread::sleep(BETWEEN_CHECKS);
+        }
+        Ok(faults)
     }
 }
 

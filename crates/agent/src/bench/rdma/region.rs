@@ -108,7 +108,7 @@ impl Region {
         Ok(())
     }
 
-    /// Call it only once the peer has seen its writes complete.
+    /// The peer must have seen its writes of this pattern complete at least once.
     pub fn verify(&self, length: usize, pattern: Pattern) -> Outcome<Faults> {
         match &self.storage {
             Storage::Host { bytes, start } => Ok(pattern.verify(&bytes[*start..][..length])),

@@ -31,6 +31,7 @@ pub async fn list(own: &Settings, handle: &Handle) -> Result<Vec<Listed>> {
         Listed {
             address: internal.map_or(&node.metadata.name, |it| &it.address).clone(),
             gpus: node.gpus(),
+            unit: node.unit(),
             obstacle: (!is_ready).then(|| "it is not Ready".into()),
             name: node.metadata.name,
         }

@@ -46,6 +46,18 @@ impl Node {
         self.allocatable(GPU)
     }
 
+    /// The nearest level of the network that a provider's labels name.
+    pub fn unit(&self) -> Option<String> {
+        let labels = &self.metadata.labels;
+        let of_aws = labels
+            .iter()
+            .filter(|(key, _)| key.starts_with("topology.k8s.aws/network-node-layer-"));
+        let named = ["fabric.topograph.run/tier-0", "crusoe.ai/pod.id"]
+            .into_iter()
+            .find_map(|key| labels.get(key));
+        named.or(of_aws.max().map(|(_, value)| value)).cloned()
+    }
+
     pub fn architecture(&self) -> Option<String> {
         self.metadata.labels.get("kubernetes.io/arch").cloned()
     }

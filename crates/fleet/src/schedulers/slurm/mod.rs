@@ -34,6 +34,7 @@ pub async fn list(own: &Settings, handle: &Handle) -> Result<Vec<Listed>> {
         address: addresses.get(node.name.as_str()).map_or(node.name.clone(), |it| it.trim().into()),
         name: node.name,
         gpus: node.gpus,
+        unit: None,
         obstacle: node.out_of_service,
     });
     Ok(choose(own.nodes.as_ref(), listed.collect()))

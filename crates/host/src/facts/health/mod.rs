@@ -58,6 +58,7 @@ queries! {
     /// A host that has been up for longer than this is not looked at.
     Startup(Duration) -> Startup,
     Traffic(()) -> Traffic,
+    KernelLog(()) -> Reading<KernelLog>,
     Listen(u16) -> reach::Listening,
     Knock(reach::Knock) -> reach::Knocked,
 }
@@ -72,6 +73,7 @@ pub fn read(query: &Query) -> Readings {
         }
         Query::Startup(within) => Readings::Startup(Startup::read(root, *within).into()),
         Query::Traffic(()) => Readings::Traffic(links::traffic(root).into()),
+        Query::KernelLog(()) => Readings::KernelLog(KernelLog::read(root, &[]).into()),
         Query::Listen(port) => Readings::Listen(reach::listen(*port).into()),
         Query::Knock(knock) => Readings::Knock(knock.run().into()),
     }

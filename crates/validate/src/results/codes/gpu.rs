@@ -16,6 +16,9 @@ codes! {
     GPU_GEMM_SLOW "gpu-gemm-slow" Failure
         "a lowered power limit, locked clocks, or heat"
         "check `nvidia-smi -q -d POWER,PERFORMANCE`"
+    GPU_COMPUTES_WRONGLY "gpu-computes-wrongly" Failure
+        "a fault in the GPU's arithmetic that raises no error"
+        "take the host out of service, and have the GPU replaced"
     GPU_PEER_SLOW "gpu-peer-slow" Failure
         "NVLinks are down, or the copy detours through the CPU"
         "check `nvidia-smi nvlink -s` and nvidia-fabricmanager; on bare metal, turn ACS off"

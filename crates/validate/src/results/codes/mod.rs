@@ -19,6 +19,7 @@ topics! {
     common "Any suite",
     gpu "gpu",
     rdma "rdma",
+    fabric "Cables and switches",
     schedulers "nccl-tests, Slurm and Kubernetes",
     nccl "nccl",
     deepep "deepep",

@@ -34,6 +34,9 @@ codes! {
     RDMA_LINK_ERRORS "rdma-link-errors" Failure
         "a dirty or failing cable or optic"
         "have it cleaned or replaced"
+    RDMA_FADES "rdma-fades" Failure
+        "heat or power under lasting load: an optic, an adapter, or the PCIe path that it shares with a GPU"
+        "check the temperatures of both adapters and their optics, and test each end with another peer"
     RDMA_COUNTERS "rdma-counters" Warning
         "loss or congestion on the path, or a counter that is full"
         "on RoCE check PFC and ECN; clear full counters with `perfquery -R`"

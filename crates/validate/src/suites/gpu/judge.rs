@@ -2,12 +2,13 @@
 
 use std::collections::BTreeMap;
 
+use fabprov_fleet::profiles::Floor;
 use fabprov_model::bench::FailureKind;
 use fabprov_model::bench::gpu::Timing;
 use fabprov_model::metric::Metric;
 
 use super::benchmarks;
-use super::readings::HostReadings;
+use super::readings::{GpuReadings, HostReadings};
 use super::settings::Settings;
 use crate::results::{
     Code, Conditions, Detail, Finding, Measurement, Sensors, Sheet, Subject, figure,
@@ -30,7 +31,8 @@ pub fn speeds(hosts: &[(&Node, &HostReadings)], settings: &Settings, sheet: &mut
             for (timing, sustained) in
                 cold.chain(read.sustained.iter().map(|timing| (timing, true)))
             {
-                let floor = settings.floor(timing.metric, node, rates);
+                let floor =
+                    settings.floor(timing.metric, node, rates).or_else(|| fp8_floor(timing, read));
                 let measurement =
                     Measurement { floor, ..measurement(node.gpu(number), timing, sustained) };
                 sheet.measurements.push(measurement.clone());
@@ -43,9 +45,8 @@ pub fn speeds(hosts: &[(&Node, &HostReadings)], settings: &Settings, sheet: &mut
         }
     }
     for ((_, metric, conditions), alike) in kinds {
-        let Some(code) = benchmarks::figure_of(metric).map(|figure| figure.if_slow) else {
-            continue;
-        };
+        let code =
+            benchmarks::figure_of(metric).map_or(Code::GPU_GEMM_SLOW, |figure| figure.if_slow);
         let check = metric.key() + if conditions.sustained { ", sustained" } else { "" };
         let measurements: Vec<_> = alike.iter().map(|(measurement, _)| measurement).collect();
         let slow = speed::judge(&measurements, settings.tolerance, code);
@@ -61,6 +62,15 @@ pub fn speeds(hosts: &[(&Node, &HostReadings)], settings: &Settings, sheet: &mut
             sheet.check(&check, &measurement.subject).judged_figure(measurement, findings);
         }
     }
+}
+
+/// FP8 is nominally twice as fast. The fleet's median catches a GPU that is only somewhat slow.
+fn fp8_floor(timing: &Timing, read: &GpuReadings) -> Option<Floor> {
+    let bf16 = read
+        .sustained
+        .iter()
+        .find(|it| it.metric == Metric::Gemm && timing.metric == Metric::GemmFp8)?;
+    Some(Floor { value: bf16.stat.median, source: "its own bf16 speed".into() })
 }
 
 pub fn measurement(subject: Subject, timing: &Timing, sustained: bool) -> Measurement {
@@ -89,7 +99,7 @@ fn slow_at_times(
 pub fn conditions(node: &Node, read: &HostReadings, sheet: &mut Sheet) {
     for (number, gpu) in read.gpus.iter().enumerate() {
         let subject = node.gpu(number);
-        if let Some(telemetry) = &gpu.telemetry {
+        for telemetry in gpu.telemetry.iter().chain(&gpu.hot_telemetry) {
             let faults = sensor_faults(telemetry, node.profile).into_iter();
             let findings = faults.map(|(code, why)| Finding::new(code, subject.clone(), why));
             sheet.check(SENSORS, &subject).judged(findings);

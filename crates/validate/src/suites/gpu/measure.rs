@@ -1,19 +1,23 @@
 //! Takes one host's GPUs through the benchmarks.
 
 use fabprov_fleet::target::Target;
-use fabprov_model::bench::gpu::{Burn, OpenGpu, PeerCopies, ReadTelemetry, Timing, Timings};
-use fabprov_model::bench::{FailureKind, Library, Outcome};
+use fabprov_host::facts::health::{KernelLog, Query, Reading};
+use fabprov_model::bench::gpu::{Burn, Burnt, OpenGpu, PeerCopies, ReadTelemetry, Timing, Timings};
+use fabprov_model::bench::{Failure, FailureKind, Library, Outcome};
 use fabprov_model::stat::Stat;
 use futures_util::future::join_all;
+use tokio::time::Instant;
 
 use super::benchmarks::{self, Benchmark};
+use super::judge::BURN;
 use super::readings::{GpuReadings, HostReadings};
 use super::settings::Settings;
+use super::soak::new_xids;
+use crate::remote::probe;
 use crate::remote::worker::Worker;
 use crate::speed::TRIES_NEAR_A_FLOOR;
-use crate::suite::Context;
+use crate::suite::{Context, stretch_of};
 use crate::topology::Node;
-use crate::values::Time;
 
 pub async fn host(
     context: &Context<'_>,
@@ -42,22 +46,6 @@ pub async fn host(
         announce(&tests, benchmark.name);
         run_on_all(&mut tests, benchmark).await;
     }
-    if let Some(Time(duration)) = settings.burn {
-        announce(&tests, "burn");
-        join_all(tests.iter_mut().filter(|test| test.is_alive).map(async |test| {
-            test.is_hot = true;
-            let outcome = test.worker.run_for(duration, Burn { duration }).await;
-            test.keep("burn", outcome);
-        }))
-        .await;
-        // A PCIe link that heat has slowed shows only in a copy.
-        announce(&tests, "host copies after the burn");
-        run_on_all(&mut tests, &benchmarks::HOST_COPIES).await;
-        for test in &mut tests {
-            test.read.is_burnt_in =
-                test.is_alive && test.read.failures.iter().all(|(it, _)| it != "burn");
-        }
-    }
     join_all(tests.iter_mut().map(GpuTest::finish)).await;
 
     let usable: Vec<_> = (0..tests.len()).filter(|&gpu| tests[gpu].is_alive).collect();
@@ -65,6 +53,88 @@ pub async fn host(
         context.progress(target, "GPU to GPU");
         copy_between(&usable, settings, node, target, read).await;
     }
+}
+
+/// What an RDMA test's own CUDA context and buffers take.
+const ROOM_FOR_A_PORT: usize = 3 << 29;
+
+pub async fn burn(
+    context: &Context<'_>,
+    settings: &Settings,
+    node: &Node<'_>,
+    target: &Target,
+    read: &mut HostReadings,
+) {
+    let Some(duration) = context.burn.filter(|_| node.gpus() > 0) else { return };
+    context.progress(target, "burn");
+    let HostReadings { gpus, log_before, log_now, xid_counts, .. } = read;
+    let read_log =
+        || probe::ask::<Reading<KernelLog>>(target, Query::KernelLog(()), settings.deadline.0);
+    let before = &*log_before.insert(read_log().await);
+    let is_sound = |read: &GpuReadings| {
+        read.rates.is_some() && read.failures.iter().all(|(_, it)| leaves_it_usable(it))
+    };
+    let sound = node.facts.gpus.iter().zip(gpus).filter(|(_, read)| is_sound(read));
+    let mut tests = join_all(sound.map(async |(gpu, read)| {
+        let libraries = [Library::Cuda, Library::Cublas, Library::CublasLt];
+        let worker = Worker::new(target, &libraries, settings.deadline.0);
+        let opened = worker.run(OpenGpu { pci: gpu.pci.clone(), force: context.force }).await;
+        let is_alive = opened.is_ok();
+        read.failures.extend(opened.err().map(|failure| (BURN.into(), failure)));
+        GpuTest { settings, node, worker, is_alive, is_hot: true, read }
+    }))
+    .await;
+    let (start, spare_bytes) =
+        (Instant::now(), ROOM_FOR_A_PORT * node.rails.len().div_ceil(node.gpus()));
+    let mut is_over = false;
+    while !is_over {
+        let stretch = stretch_of(duration).min(duration.saturating_sub(start.elapsed()));
+        let burn = Burn { duration: stretch, spare_bytes };
+        join_all(
+            tests
+                .iter_mut()
+                .filter(|test| test.is_alive)
+                .map(|test| test.burn(burn.clone(), start)),
+        )
+        .await;
+        is_over = start.elapsed() >= duration || tests.iter().all(|test| !test.is_alive);
+        let now = read_log().await;
+        if let (Ok(Ok(before)), Ok(Ok(now))) = (before, &now) {
+            xid_counts.push((
+                start.elapsed().as_secs_f64(),
+                new_xids(before, now).map(|(_, count)| count as f64).sum(),
+            ));
+        }
+        // A log that once could not be read may have lost an Xid since.
+        if !matches!(log_now, Some(Err(_))) {
+            *log_now = Some(now);
+        }
+    }
+    // A PCIe link that heat has slowed shows only in a copy.
+    context.progress(target, "host copies after the burn");
+    run_on_all(&mut tests, &benchmarks::HOST_COPIES).await;
+    for test in &mut tests {
+        test.read.is_burnt_in =
+            test.is_alive && test.read.failures.iter().all(|(it, _)| it != BURN);
+    }
+    join_all(tests.iter_mut().map(GpuTest::finish)).await;
+}
+
+fn leaves_it_usable(failure: &Failure) -> bool {
+    matches!(failure.kind, FailureKind::MissingLibrary | FailureKind::Unsupported)
+}
+
+/// Of each figure, the speed of the last quarter, when the GPU is hottest, and the faults of all.
+fn sustained(stretches: &[(f64, Burnt)]) -> Timings {
+    let of_metric = |first: &Timing| {
+        let all = stretches.iter().flat_map(|(_, burnt)| &burnt.timings);
+        let all: Vec<_> = all.filter(|timing| timing.metric == first.metric).collect();
+        let hot: Vec<_> = all[all.len() * 3 / 4..].iter().map(|timing| timing.stat).collect();
+        let mut timing = Timing { stat: Stat::middle(&hot)?, ..first.clone() };
+        all.iter().skip(1).for_each(|later| timing.faults += later.faults);
+        Some(timing)
+    };
+    stretches.iter().take(1).flat_map(|(_, first)| &first.timings).filter_map(of_metric).collect()
 }
 
 async fn run_on_all(tests: &mut [GpuTest<'_>], benchmark: &Benchmark) {
@@ -158,6 +228,20 @@ impl GpuTest<'_> {
         }
     }
 
+    async fn burn(&mut self, burn: Burn, start: Instant) {
+        match self.worker.run_for(burn.duration, burn).await {
+            Ok(burnt) => {
+                self.read.stretches.push((start.elapsed().as_secs_f64(), burnt));
+                self.read.sustained = sustained(&self.read.stretches);
+                self.read_sensors().await;
+            }
+            Err(failure) => {
+                self.is_alive = false;
+                self.read.failures.push((BURN.into(), failure));
+            }
+        }
+    }
+
     fn timings(&mut self) -> &mut Timings {
         if self.is_hot { &mut self.read.sustained } else { &mut self.read.timings }
     }
@@ -166,23 +250,26 @@ impl GpuTest<'_> {
         match outcome {
             Ok(timings) => self.timings().extend(timings),
             Err(failure) => {
-                self.is_alive =
-                    matches!(failure.kind, FailureKind::MissingLibrary | FailureKind::Unsupported);
+                self.is_alive = leaves_it_usable(&failure);
                 self.read.failures.push((stage.to_owned(), failure));
             }
+        }
+    }
+
+    async fn read_sensors(&mut self) {
+        let slot =
+            if self.is_hot { &mut self.read.hot_telemetry } else { &mut self.read.telemetry };
+        match self.worker.run(ReadTelemetry).await {
+            Ok(telemetry) => *slot = Some(telemetry),
+            Err(failure) if self.is_alive => self.read.failures.push(("sensors".into(), failure)),
+            Err(_) => {}
         }
     }
 
     async fn finish(&mut self) {
         if self.read.rates.is_some() {
             // After an error it is still worth asking: ECC counts may explain it.
-            match self.worker.run(ReadTelemetry).await {
-                Ok(telemetry) => self.read.telemetry = Some(telemetry),
-                Err(failure) if self.is_alive => {
-                    self.read.failures.push(("sensors".into(), failure))
-                }
-                Err(_) => {}
-            }
+            self.read_sensors().await;
         }
         self.worker.stop().await;
     }

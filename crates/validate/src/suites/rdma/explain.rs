@@ -6,7 +6,7 @@ use super::members::Member;
 use super::score::{Tested, line_rate};
 use super::settings::Settings;
 use crate::locate::{Fault, Trial};
-use crate::results::{Code, Finding, Subject, figure};
+use crate::results::{Code, Finding, Subject, figure, scaled};
 
 const EXAMPLES: usize = 3;
 
@@ -53,8 +53,22 @@ impl Evidence<'_> {
             Fault::Rail { rail, trials } => {
                 let member = self.members.iter().find(|member| member.seat.rail == rail);
                 let port = member.map(|member| member.port.name()).unwrap_or_default();
-                let rail = Subject::Rail { rail, port };
-                let finding = Finding::new(Code::RDMA_RAIL_SLOW, rail, self.summary(&trials));
+                let is_whole_rail = self
+                    .members
+                    .iter()
+                    .all(|it| Some(it.rail) != member.map(|it| it.rail) || it.seat.rail == rail);
+                let (whole, evidence) = (
+                    Subject::Rail { rail: member.map_or(rail, |it| it.rail), port },
+                    self.summary(&trials),
+                );
+                let finding = match member.and_then(|member| member.leaf.clone()) {
+                    Some(switch) if !is_whole_rail => {
+                        Finding::new(Code::LEAF_SLOW, Subject::Switch { switch }, evidence)
+                    }
+                    Some(switch) => Finding::new(Code::RDMA_RAIL_SLOW, whole, evidence)
+                        .fix(format!("have {switch} checked")),
+                    None => Finding::new(Code::RDMA_RAIL_SLOW, whole, evidence),
+                };
                 self.blame_gpu_path(self.typical(&trials), finding)
             }
             Fault::Fleet { trials } => {
@@ -118,6 +132,10 @@ impl Evidence<'_> {
         };
         let value = match figure(worst.stat.median) {
             value if worst.metric.lower_is_better() => format!("{value} µs"),
+            _ if worst.stat.median < 1.0 => {
+                let (scale, unit) = scaled(worst.stat.median, "Gb/s");
+                format!("{} {unit}", figure(worst.stat.median * scale))
+            }
             value => format!("{value} of {} Gb/s", figure(line_rate(self.members, *ends))),
         };
         let limit = worst.limit().filter(|_| worst.misses_floor());

@@ -147,6 +147,22 @@ impl<'a> Judge<'a> {
         self.measurements.extend(measurements);
     }
 
+    /// Whether that trial met its floor.
+    fn is_good(&self, trial: usize) -> bool {
+        self.locator.passed(trial) && self.tested[trial].trial.score >= 1.0
+    }
+
+    /// The pairs of ports that met their floor together, and that still work.
+    pub fn good_pairs(&self) -> BTreeSet<Pair> {
+        let good = (0..self.tested.len())
+            .filter(|trial| self.is_good(*trial))
+            .map(|it| self.tested[it].trial.ends);
+        good.filter(|&(a, b)| {
+            a != b && [a, b].iter().all(|port| self.seen[*port].unusable.is_empty())
+        })
+        .collect()
+    }
+
     /// `is_finished` is false if the run was stopped before its last round had ended.
     pub fn conclude(mut self, is_finished: bool, sheet: &mut Sheet) {
         let mut faults = self.locator.conclude();
@@ -235,9 +251,7 @@ impl<'a> Judge<'a> {
                 .iter()
                 .for_each(|it| sheet.check(it, subject).blocked(seen.unusable.clone()));
         }
-        let is_good =
-            |trial: usize| self.locator.passed(trial) && self.tested[trial].trial.score >= 1.0;
-        if seen.trials.iter().any(|&(trial, _)| is_good(trial)) {
+        if seen.trials.iter().any(|&(trial, _)| self.is_good(trial)) {
             sheet.check(BANDWIDTH, subject).judged([]);
         }
 

@@ -15,6 +15,9 @@ pub const WITH_TRAFFIC: [&str; 3] = [BANDWIDTH, GPU_MEMORY, COUNTERS];
 #[derive(Clone)]
 pub struct Member<'a> {
     pub seat: Seat,
+    pub rail: usize,
+    /// The switch within which its seat has it tested.
+    pub leaf: Option<String>,
     pub node: &'a Node<'a>,
     pub subject: &'a Subject,
     pub port: &'a Port,
@@ -50,6 +53,8 @@ pub fn members<'a>(nodes: &[&'a Node<'a>]) -> Vec<Member<'a>> {
                 node.rails.iter().filter(|other| other.gpus.first() == rail.gpus.first());
             members.push(Member {
                 seat: Seat { host, rail: rail.index },
+                rail: rail.index,
+                leaf: None,
                 node,
                 subject: &rail.subject,
                 port: rail.port,

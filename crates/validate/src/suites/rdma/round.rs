@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use fabprov_model::bench::pattern::{Faults, Pattern};
 use fabprov_model::bench::rdma::{
-    Connect, Echo, Memory, OpenPort, Ping, ReadCounters, Verify, Write, Written,
+    Changes, Connect, Echo, Memory, OpenPort, Ping, ReadCounters, Verify, Watch, Write, Written,
 };
 use fabprov_model::bench::{Failure, FailureKind, Library, Outcome};
 use fabprov_model::stat::Stat;
@@ -20,12 +20,20 @@ use crate::remote::worker::Worker;
 use crate::speed::TRIES_NEAR_A_FLOOR;
 use crate::suite::Context;
 
+#[derive(Clone, Copy, PartialEq)]
+pub enum Purpose {
+    Ports,
+    /// Each path writes once each way, so that all stay in step.
+    Spines,
+}
+
 pub async fn measure(
     context: &Context<'_>,
     settings: &Settings,
     members: &[Member<'_>],
     readings: &mut [PathReadings],
     number: usize,
+    purpose: Purpose,
 ) {
     let ports = readings.iter().flat_map(|path| [path.ends.0, path.ends.1]);
     let hosts: BTreeSet<_> = ports.map(|port| members[port].seat.host).collect();
@@ -35,16 +43,19 @@ pub async fn measure(
     let opening = readings.iter_mut().map(|path| Path::open(context, settings, members, path));
     let mut paths = join_all(opening).await;
     // Host memory is first, so that an error from GPU memory comes after the link has worked.
-    for memory in [Memory::Host, Memory::Gpu] {
+    for memory in [Memory::Host, Memory::Gpu].into_iter().filter(|_| purpose == Purpose::Ports) {
         join_all(paths.iter_mut().map(|path| path.ping(memory))).await;
         for sender in [0, 1] {
             join_all(paths.iter_mut().map(|path| path.write(memory, sender))).await;
         }
     }
+    for sender in (0..2).filter(|_| purpose == Purpose::Spines) {
+        join_all(paths.iter_mut().map(|path| path.load(sender))).await;
+    }
     join_all(paths.into_iter().map(Path::close)).await;
 }
 
-struct Path<'a> {
+pub struct Path<'a> {
     settings: &'a Settings,
     workers: [Worker<'a>; 2],
     members: &'a [Member<'a>],
@@ -52,7 +63,7 @@ struct Path<'a> {
 }
 
 impl<'a> Path<'a> {
-    async fn open(
+    pub async fn open(
         context: &'a Context<'_>,
         settings: &'a Settings,
         all: &'a [Member<'a>],
@@ -128,7 +139,12 @@ impl<'a> Path<'a> {
         let floor = write_floor(self.members, self.settings, self.readings, memory, sender);
         let (mut tries, mut faults) = (Vec::<Stat>::new(), Faults::default());
         while self.can_test(memory) && tries.len() < TRIES_NEAR_A_FLOOR {
-            let Some((mut written, wrong)) = self.write_once(memory, sender).await else { return };
+            let (pattern, duration) = (Pattern::random(), self.settings.duration.0);
+            let Some((mut written, wrong)) =
+                self.write_once(sender, Write { memory, pattern, duration }).await
+            else {
+                return;
+            };
             if !tries.is_empty() {
                 self.readings.writes.pop();
             }
@@ -142,22 +158,63 @@ impl<'a> Path<'a> {
         }
     }
 
-    async fn write_once(&mut self, memory: Memory, sender: usize) -> Option<(Written, Faults)> {
-        let (pattern, duration) = (Pattern::random(), self.settings.duration.0);
-        let written =
-            self.workers[sender].run_for(duration, Write { memory, pattern, duration }).await;
+    async fn write_once(&mut self, sender: usize, write: Write) -> Option<(Written, Faults)> {
+        let Write { memory, pattern, duration } = write;
+        if !self.can_test(memory) {
+            return None;
+        }
+        let written = self.workers[sender].run_for(duration, write).await;
         let written = self.note(sender, written)?;
         let faults =
             self.workers[1 - sender].run(Verify { memory, pattern, shape: written.shape }).await;
         Some((written, self.note(1 - sender, faults)?))
     }
 
-    async fn close(mut self) {
+    async fn load(&mut self, sender: usize) {
+        let (memory, duration) = (self.readings.main_memory(), self.settings.duration.0);
+        let written =
+            self.write_once(sender, Write { memory, pattern: Pattern::random(), duration }).await;
+        self.readings.writes.extend(written.map(|(written, faults)| WriteReading {
+            memory,
+            sender,
+            written,
+            faults,
+        }));
+    }
+
+    /// One stretch of a soak. A short write puts the pattern in place, so that the receiver can check
+    /// it all through the long one. Gives the speed, the wrong data, and both ends' counters.
+    pub async fn soak(
+        &mut self,
+        sender: usize,
+        duration: Duration,
+    ) -> Option<(f64, Faults, Vec<Changes>)> {
+        let (memory, pattern) = (self.readings.main_memory(), Pattern::random());
+        let first = Write { memory, pattern, duration: self.settings.duration.0 / 10 };
+        let (Written { shape, .. }, mut faults) = self.write_once(sender, first).await?;
+        let watch = Watch { expected: Verify { memory, pattern, shape }, duration };
+        let write = self.workers[sender].run_for(duration, Write { memory, pattern, duration });
+        let (written, wrong) = join(write, self.workers[1 - sender].run_for(duration, watch)).await;
+        let (written, wrong) = (self.note(sender, written), self.note(1 - sender, wrong));
+        faults += wrong?;
+        self.read_counters().await;
+        Some((
+            written?.gbps.median,
+            faults,
+            self.readings.counters.iter().flatten().cloned().collect(),
+        ))
+    }
+
+    async fn read_counters(&mut self) {
         if self.readings.unusable == [None, None] {
             let read = |side: usize| self.workers[side].run(ReadCounters);
             let (first, second) = join(read(0), read(1)).await;
             self.readings.counters = [self.note(0, first), self.note(1, second)];
         }
+    }
+
+    pub async fn close(mut self) {
+        self.read_counters().await;
         self.readings.is_cut_short = false;
         Worker::stop_all(&self.workers).await;
     }

@@ -19,6 +19,8 @@ pub struct Settings {
     /// A host that is known to be good, which every other meets.
     #[serde(skip)]
     pub against: Option<String>,
+    /// How long the links are soaked. By default, as long as the GPUs are.
+    pub burn: Option<Time>,
     /// Of each direction's writes.
     pub duration: Time,
     pub message_bytes: Bytes<{ UNIT_BYTES as u64 }, { 1 << 26 }>,
@@ -40,6 +42,7 @@ impl Default for Settings {
             line_rate: None,
             all_pairs: false,
             against: None,
+            burn: None,
             duration: Time(Duration::from_secs(2)),
             message_bytes: Bytes(1 << 20),
             queue_pairs: Within(4),

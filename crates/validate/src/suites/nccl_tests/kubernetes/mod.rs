@@ -8,7 +8,7 @@ use fabprov_fleet::events::Events;
 use fabprov_fleet::schedulers::kubernetes::objects::{List, Node};
 use fabprov_fleet::schedulers::kubernetes::{Kubectl, Settings, of_interest};
 use fabprov_fleet::transport::Handle;
-use fabprov_model::error::{Context, Error};
+use fabprov_model::error::Error;
 use manifest::Blueprint;
 
 use super::campaign;
