@@ -10,6 +10,7 @@ use fabprov_host::system::files::IoContext;
 use fabprov_model::error::{Error, Result};
 use serde::Serialize;
 
+use super::schema::{self, Document};
 use super::{Exit, print_json, print_prose, tell};
 use crate::ui::text::{count, printable};
 
@@ -47,7 +48,8 @@ impl Init {
         let mut draft = self.from.as_deref().map(Draft::import).transpose()?.unwrap_or_default();
         self.hosts.iter().try_for_each(|host| draft.add_login(host))?;
         let written = draft.write()?;
-        write_new(Path::new(INVENTORY), &written.text)?;
+        write_new(Path::new(INVENTORY), &(Document::Inventory.directive() + &written.text))?;
+        schema::write_all_in(Path::new(""))?;
         if json {
             print_json(
                 Body { path: INVENTORY, hosts: written.hosts, left_out: written.left_out },

@@ -22,6 +22,7 @@ mod recording;
 mod report;
 mod runs;
 mod saved_plan;
+mod schema;
 mod suites;
 mod validate;
 
@@ -96,6 +97,8 @@ enum Command {
     Graph(graph::Graph),
     /// List the bundled playbooks, or copy one out for editing
     Playbook(playbook::Playbook),
+    /// Print the JSON Schema of a kind of file, for an editor
+    Schema(schema::Schema),
     /// Print completions for a shell
     Completions { shell: clap_complete::Shell },
 }
@@ -324,6 +327,7 @@ pub async fn main() -> ExitCode {
         Command::Facts(command) => command.run(json).await,
         Command::Graph(command) => command.run(),
         Command::Playbook(command) => command.run(),
+        Command::Schema(command) => Ok(command.run()),
         Command::Completions { shell } => Ok(print_completions(shell)),
     };
     let mut exit = result.unwrap_or_else(|error| refuse(&error, json));

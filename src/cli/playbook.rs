@@ -7,6 +7,7 @@ use fabprov_fleet::config::{COPY_OF, bundled_playbook, bundled_playbooks};
 use fabprov_model::error::Result;
 
 use super::init::write_new;
+use super::schema::{self, Document};
 use super::{Exit, print};
 
 #[derive(Args)]
@@ -30,12 +31,17 @@ impl Playbook {
             }
             return Ok(Exit::Done);
         };
-        let text = format!("{COPY_OF}{name}\n{}", bundled_playbook(&name)?);
+        let text = format!(
+            "{COPY_OF}{name}\n{}{}",
+            Document::Playbook.directive(),
+            bundled_playbook(&name)?
+        );
         let path = self.output.unwrap_or_else(|| format!("{name}.toml").into());
         if path.as_os_str() == "-" {
             print(&text);
         } else {
             write_new(&path, &text)?;
+            schema::write_all_in(path.parent().unwrap_or(&path))?;
             print(&format!(
                 "Wrote {0}. Add \"{0}\" to the inventory's `playbooks`.\n",
                 path.display()

@@ -43,7 +43,7 @@ fn figures(measurements: &[Measurement]) -> String {
         let range = match values.len() {
             1 if metric == Metric::RdmaLatencyP99 || first.stat.samples == 1 => String::new(),
             1 => format!("±{:.1}%", first.stat.spread * 50.0),
-            count => format!("{} to {} over {count}", figure(low * scale), figure(high * scale)),
+            _ => format!("{} to {}", figure(low * scale), figure(high * scale)),
         };
         let bound = if metric.lower_is_better() { "ceiling" } else { "floor" };
         let floor =

@@ -6,12 +6,11 @@ use console::{Term, measure_text_width};
 const DIFF_INDENT: usize = 6;
 
 pub fn fit(text: &str, terminal: &Term) -> String {
-    match terminal.size_checked() {
-        Some((_, width)) => {
-            text.split('\n').map(|line| wrap(line, width.into())).collect::<Vec<_>>().join("\n")
-        }
-        None => text.into(),
-    }
+    terminal.size_checked().map_or(text.into(), |(_, width)| to_width(text, width.into()))
+}
+
+pub fn to_width(text: &str, width: usize) -> String {
+    text.split('\n').map(|line| wrap(line, width)).collect::<Vec<_>>().join("\n")
 }
 
 fn wrap(line: &str, width: usize) -> String {

@@ -29,7 +29,7 @@ fn init_writes_the_example_once_and_every_comment_in_it_is_valid() {
     let folder = Folder::empty();
     folder.run(&["init"], 0);
     let example = folder.read("inventory.toml");
-    assert_eq!(example, include_str!("../../inventory.example.toml"));
+    assert_eq!(example.split_once('\n').unwrap().1, include_str!("../../inventory.example.toml"));
     assert_has(&folder.run(&["init", "a"], 2), &["exists already"]);
     assert_has(&folder.run(&["graph"], 0), &["\"initramfs\" -> \"reboot\""]);
 

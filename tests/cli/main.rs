@@ -7,6 +7,7 @@ mod imports;
 mod init;
 mod released_playbooks;
 mod runs;
+mod schemas;
 mod selection;
 mod site_keys;
 mod templates;

@@ -1,4 +1,4 @@
-//! Stored runs. `format-1/` was written by the first release, and every later one must open it.
+//! Stored runs. Each `format-N/` was written by the release that began that format, and every later one must open it.
 
 use serde_json::Value;
 
@@ -35,10 +35,21 @@ fn keeps(now: &Value, then: &Value) -> bool {
 
 #[test]
 fn format_1_opens_whole() {
-    let folder = stored();
+    opens_whole(1);
+}
+
+#[test]
+fn format_2_opens_whole() {
+    opens_whole(2);
+}
+
+fn opens_whole(format: u32) {
+    let (folder, fixtures) =
+        (stored(), format!("{}/tests/cli/format-{format}", env!("CARGO_MANIFEST_DIR")));
+    let baseline = std::fs::read_to_string(format!("{fixtures}/baseline.json")).unwrap();
+    folder.write(".fabprov/baseline.json", &baseline);
     let store = fabprov::runs::Store::beside(&folder.path().join("inventory.toml"));
-    let fixtures =
-        std::fs::read_dir(concat!(env!("CARGO_MANIFEST_DIR"), "/tests/cli/format-1")).unwrap();
+    let fixtures = std::fs::read_dir(fixtures).unwrap();
     for path in
         fixtures.map(|entry| entry.unwrap().path()).filter(|path| !path.ends_with("baseline.json"))
     {
@@ -55,7 +66,7 @@ fn format_1_opens_whole() {
     }
     assert!(keeps(
         &serde_json::to_value(store.baseline().unwrap()).unwrap(),
-        &serde_json::from_str(BASELINE).unwrap()
+        &serde_json::from_str(&baseline).unwrap()
     ));
 }
 
@@ -116,4 +127,23 @@ fn a_machine_with_no_gpu_is_incomplete_and_says_why() {
         &["no NVIDIA GPU is on the PCI bus"],
     );
     assert_has(&folder.run(&["runs"], 0), &["validate  incomplete"]);
+}
+
+#[test]
+fn readings_of_format_1_are_judged_as_they_were() {
+    let readings = fabprov::runs::readings::unpack(include_bytes!("readings-1.json.gz")).unwrap();
+    let catalog = fabprov_fleet::profiles::Catalog::load("/nonexistent".as_ref()).unwrap();
+    let profiles = fabprov_fleet::profiles::Profiles { catalog, named: None };
+    let judged = fabprov_validate::judge(
+        &readings,
+        &fabprov_validate::Settings { profiles, ..Default::default() },
+    )
+    .conclude();
+    let stored: fabprov::runs::Run =
+        serde_json::from_str(include_str!("format-2/soak.json")).unwrap();
+    let stored = stored.validation.unwrap();
+    assert_eq!(
+        (judged.verdict, judged.measurements.len()),
+        (stored.verdict, stored.measurements.len())
+    );
 }

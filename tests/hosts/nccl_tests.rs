@@ -47,7 +47,12 @@ pub fn expect(run: Run, code: i32, findings: &[&str]) -> Value {
         let parts = [&finding["code"], &finding["subject"]["host"]].map(Value::as_str);
         Vec::from_iter(parts.into_iter().flatten()).join(" ")
     };
-    let mut found: Vec<_> = json["findings"].as_array().into_iter().flatten().map(name).collect();
+    // Whether Slurm's notice of a cancellation reaches the log before it is read is a matter of chance.
+    let is_notice = |it: &Value| {
+        it["code"] == "log-warning" && it["evidence"].to_string().contains("CANCELLED AT")
+    };
+    let all = json["findings"].as_array().into_iter().flatten();
+    let mut found: Vec<_> = all.filter(|it| !is_notice(it)).map(name).collect();
     // The slow runs among these fall under the baseline that the first one sets.
     found.retain(|name| name != "regression");
     found.dedup();

@@ -39,7 +39,7 @@ fn leaf_of(port: usize) -> usize {
 impl Tree {
     fn random(seed: u64, is_static: bool) -> Self {
         let mut noise = fastrand::Rng::with_seed(seed);
-        let uplinks = if seed % 2 == 0 { 32 } else { 16 };
+        let uplinks = if seed.is_multiple_of(2) { 32 } else { 16 };
         let mut tree = Self { is_static, uplinks, faults: BTreeMap::new(), noise: noise.fork() };
         let mut parts = vec![
             Blamed::Part(Part::Leaf(noise.usize(..LEAVES))),

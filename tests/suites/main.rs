@@ -18,5 +18,6 @@ mod report;
 mod scheduler_settings;
 mod settings;
 mod simulated;
+mod snapshots;
 mod soak;
 mod switches;

@@ -4,10 +4,15 @@ use std::time::SystemTime;
 
 use fabprov_fleet::config::Inventory;
 use fabprov_model::error::{Error, Result};
+use fabprov_model::shape::Shape;
 use serde::Deserialize;
 
 use crate::results::{Code, Severity, Waiver};
 use crate::suites::health::KnownCode;
+
+pub fn shape() -> Shape {
+    Shape::of::<Written>()
+}
 
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]

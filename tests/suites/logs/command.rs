@@ -80,7 +80,8 @@ fn no_break_spaces_change_nothing() {
 
 #[test]
 fn a_log_larger_than_the_memory_allowed_streams_through_stdin() {
-    const ALLOWED: usize = 50 << 20;
+    // Most of it is the development build's own code.
+    const ALLOWED: usize = 80 << 20;
     let folder = tempfile::tempdir().unwrap();
     let mut child = start(folder.path(), &["-"]);
     let mut input = child.stdin.take().unwrap();

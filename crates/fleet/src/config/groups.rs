@@ -6,6 +6,8 @@ use super::document::{Node, Span};
 use super::expand_hosts;
 use super::template::{Vars, read_vars};
 
+pub(super) const KEYS: &[&str] = &["vars", "hosts", "playbooks", "validate"];
+
 pub struct Group {
     pub name: String,
     pub vars: Vars,
@@ -25,7 +27,7 @@ pub fn read_groups(root: &Node) -> Result<Vec<Group>> {
     let mut groups = Vec::new();
     for entry in root.entries_of("groups")? {
         let table = &entry.node;
-        table.only_keys(&["vars", "hosts", "playbooks", "validate"])?;
+        table.only_keys(KEYS)?;
         let mut hosts = Vec::new();
         for (list, span) in table.names("hosts")? {
             hosts.extend(expand_hosts(&list).map_err(|error| error.at(span.location()))?);

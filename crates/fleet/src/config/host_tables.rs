@@ -11,7 +11,8 @@ use super::hosts::MAX_HOSTS;
 use super::template::{Vars, read_vars};
 use super::{Host, SshSettings, expand_hosts};
 
-const OWN_KEYS: [&str; 6] = ["address", "fabric_address", "groups", "hcas", "vars", "ssh"];
+pub(super) const OWN_KEYS: [&str; 6] =
+    ["address", "fabric_address", "groups", "hcas", "vars", "ssh"];
 const SSH_KEYS: [&str; 9] = [
     "client",
     "user",

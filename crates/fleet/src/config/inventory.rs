@@ -14,7 +14,7 @@ use super::limit::select;
 use super::template::{Vars, read_vars};
 use super::{DrainSettings, FabricSettings, Hooks, Host, Rollout, SshSettings};
 
-const KEYS: &[&str] = &[
+pub(super) const KEYS: &[&str] = &[
     "playbooks",
     "validate",
     "profile",

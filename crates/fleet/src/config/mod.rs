@@ -20,6 +20,7 @@ mod playbook;
 mod project;
 mod rollout;
 mod secret;
+pub mod shapes;
 mod shell;
 mod sources;
 mod tags;

@@ -12,6 +12,8 @@ use super::groups::read_suites;
 use super::template::{Vars, check_variable_name, read_vars};
 use super::{Task, suggest};
 
+pub(super) const KEYS: &[&str] = &["include", "validate", "vars", "derived", "tasks"];
+
 static BUNDLED: Dir = include_dir!("$CARGO_MANIFEST_DIR/playbooks");
 
 /// How a copy begins. Wherever the original would be included, the copy then is.
@@ -130,7 +132,7 @@ impl Playbooks {
                 return Err(error.hint("restore it, or take it off this list"));
             }
             let root = Node::parse(&source)?;
-            root.only_keys(&["include", "validate", "vars", "derived", "tasks"])?;
+            root.only_keys(KEYS)?;
             let includers = [includers, std::slice::from_ref(&identity)].concat();
             let mut places = self.include(&root.names("include")?, &includers)?;
             self.add_variables(&root)?;

@@ -6,7 +6,7 @@ use serde::Deserialize;
 use super::document::{Node, Value};
 use super::{Interval, Scope, Share, shell};
 
-const HOOKS: [&str; 2] = ["before", "after"];
+pub(super) const HOOKS: [&str; 2] = ["before", "after"];
 
 /// How disruptive steps spread over the hosts.
 #[derive(Clone, Copy, Debug, Deserialize)]

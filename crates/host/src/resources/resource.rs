@@ -3,6 +3,8 @@
 use std::path::{Path, PathBuf};
 
 use fabprov_model::error::{Error, Result};
+use fabprov_model::shape::Shape;
+use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
 use super::{Change, Converged, Diff, Offer, Outputs, Situation, Upload};
@@ -159,10 +161,11 @@ pub struct Kind {
     pub may_be_empty: &'static [&'static str],
     pub keys: &'static [(&'static str, Treatment)],
     pub check_keys: KeyRule,
+    pub shape: fn() -> Shape,
 }
 
 impl Kind {
-    pub(super) const fn of<R: Resource>(name: &'static str) -> Self {
+    pub(super) const fn of<R: Resource + DeserializeOwned>(name: &'static str) -> Self {
         Self {
             name,
             role: R::ROLE,
@@ -177,6 +180,7 @@ impl Kind {
             may_be_empty: R::MAY_BE_EMPTY,
             keys: R::KEYS,
             check_keys: R::check_keys,
+            shape: Shape::of::<R>,
         }
     }
 }

@@ -144,3 +144,23 @@ impl Switch {
 pub fn guid_text(guid: u64) -> String {
     format!("{guid:#018x}")
 }
+
+/// NVIDIA's switches describe themselves as `MF0;NAME:MODEL/U1`. The chips of a director keep their
+/// whole description, which alone tells them apart.
+pub fn switch_name(description: &str) -> String {
+    let own = description
+        .strip_prefix("MF0;")
+        .filter(|it| it.ends_with("/U1") && it.matches('/').count() == 1);
+    own.and_then(|it| it.rsplit_once(':')).map_or(description, |(name, _)| name).into()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::switch_name;
+
+    #[test]
+    fn a_switch_is_called_as_its_operators_call_it() {
+        assert_eq!(switch_name("MF0;leaf-3:MQM9700/U1"), "leaf-3");
+        assert_eq!(switch_name("MF0;core:MCS8500/L02/U1"), "MF0;core:MCS8500/L02/U1");
+    }
+}

@@ -5,7 +5,7 @@ use std::path::Path;
 use std::sync::LazyLock;
 
 use fabprov_fleet::config::read_limited;
-use fabprov_model::bench::fabric::{Peer, Rate, Switch, SwitchPort, guid_text};
+use fabprov_model::bench::fabric::{Peer, Rate, Switch, SwitchPort, guid_text, switch_name};
 use fabprov_model::error::{Error, Result};
 use regex::Regex;
 
@@ -71,7 +71,7 @@ fn switch(line: &str) -> Option<Switch> {
     let ports =
         (1..=count).map(|number| SwitchPort { number, peer: Peer::Down, rate: None, errors: None });
     Some(Switch {
-        name: found.get(3).map_or(id.clone(), |it| it.as_str().into()),
+        name: found.get(3).map_or(id.clone(), |it| switch_name(it.as_str())),
         id,
         ports: ports.collect(),
     })
@@ -98,6 +98,10 @@ pub(super) fn map(switches: Vec<Switch>) -> Map {
         for port in &switch.ports {
             let Peer::Adapter { name, .. } = &port.peer else { continue };
             let [host, device] = Vec::from_iter(name.split_whitespace())[..] else { continue };
+            // A host that named its adapters before it knew its own name.
+            if host == "localhost" {
+                continue;
+            }
             rails.insert((device.len(), device.to_owned()), 0);
             cables.push(Cable {
                 host: host.into(),

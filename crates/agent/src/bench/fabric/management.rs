@@ -2,7 +2,7 @@
 //!
 //! A path is a list of exit ports, so it needs neither LIDs nor a subnet manager.
 
-use fabprov_model::bench::fabric::{Errors, Rate};
+use fabprov_model::bench::fabric::{Errors, Rate, switch_name};
 use fabprov_model::ports::Port;
 
 use super::umad::{Agent, Destination, PACKET_BYTES, Packet, Umad};
@@ -100,7 +100,7 @@ impl Manager {
     pub fn name(&mut self, path: &[u8]) -> Option<String> {
         let data = self.get(path, NODE_DESCRIPTION, 0)?;
         let name = String::from_utf8_lossy(data.split(|byte| *byte == 0).next()?);
-        Some(name.trim().to_owned()).filter(|name| !name.is_empty())
+        Some(switch_name(name.trim())).filter(|name| !name.is_empty())
     }
 
     pub fn port(&mut self, path: &[u8], port: u8) -> Option<PortInfo> {

@@ -3,6 +3,7 @@
 mod fill;
 mod read;
 
+pub(super) use read::COMMON_KEYS;
 use std::collections::BTreeSet;
 
 use fabprov_host::resources::{Kind, Role, Treatment};

@@ -13,7 +13,7 @@ use crate::config::shell;
 use crate::config::sources::Uploads;
 use crate::config::template::{self, collect_templates, is_template};
 
-const COMMON_KEYS: &[&str] = &[
+pub const COMMON_KEYS: &[&str] = &[
     "after",
     "before",
     "on_change",

@@ -6,6 +6,7 @@ use fabprov_model::bench::{Failure, Outcome};
 use serde::{Deserialize, Serialize};
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(default)]
 pub struct HostReadings {
     pub gpus: Vec<GpuReadings>,
     /// `None` if they were not tried.
@@ -18,6 +19,7 @@ pub struct HostReadings {
 }
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(default)]
 pub struct GpuReadings {
     /// `None` if it could not be opened.
     pub rates: Option<Rates>,

@@ -14,6 +14,7 @@ use host::Host;
 pub use readings::HostReadings;
 use serde::de::Error as _;
 use serde::{Deserialize, Deserializer};
+pub use site::SiteCheck;
 
 use crate::results::{Assessment, Code, Sheet, codes};
 use crate::suite::{Context, Scene, Testing};

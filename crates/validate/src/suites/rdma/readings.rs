@@ -13,6 +13,7 @@ use crate::results::{Finding, Sheet, Subject};
 use crate::symptoms::counters::{is_link_error, judge_counter};
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(default)]
 pub struct Readings {
     pub rounds: Vec<Vec<PathReadings>>,
     pub is_finished: bool,
