@@ -1,4 +1,4 @@
-// src/bench/pattern.rs is the host's twin of `pattern`.
+// crates/model/src/bench/pattern.rs is the host's twin of `pattern`.
 #pragma once
 
 typedef unsigned int u32;

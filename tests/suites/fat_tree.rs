@@ -221,7 +221,7 @@ struct Tally {
     most_rounds: usize,
 }
 
-/// `FABPROV_SEEDS=100` gives the figures of docs/fabric.md.
+/// `FABPROV_SEEDS=100` gives the figures of docs/performance.md.
 fn tally(is_static: bool, has_map: bool) -> Tally {
     let seeds = std::env::var("FABPROV_SEEDS").map_or(2, |seeds| seeds.parse().unwrap());
     let mut tally = Tally::default();
@@ -252,7 +252,7 @@ fn with_a_map(is_static: bool) {
     let tally = tally(is_static, true);
     assert!(
         100 * tally.named >= 99 * tally.faults
-            && tally.healthy_ports_blamed == 0
+            && tally.healthy_ports_blamed + tally.healthy_parts_blamed == 0
             && tally.most_rounds <= 5,
         "{tally:?}"
     );

@@ -20,16 +20,6 @@ fn on_gpu_5(damage: impl Fn(&mut Outcome<AnyAnswer>) + Send + Sync + 'static) ->
     fleet.validate(&[Suite::Gpu])
 }
 
-macro_rules! when {
-    ($answer:ident($it:pat) => $change:expr) => {
-        |outcome| {
-            if let Ok(AnyAnswer::$answer($it)) = outcome {
-                $change;
-            }
-        }
-    };
-}
-
 #[test]
 fn each_fault_is_pinned_on_its_gpu() {
     type Damage = fn(&mut Outcome<AnyAnswer>);

@@ -1,5 +1,16 @@
 //! The suites' pairing and judging, on made-up readings and over a fake agent. No hardware is needed.
 
+/// A change to one kind of answer of the fake agent.
+macro_rules! when {
+    ($answer:ident($it:pat) => $change:expr) => {
+        |outcome| {
+            if let Ok(AnyAnswer::$answer($it)) = outcome {
+                $change;
+            }
+        }
+    };
+}
+
 mod baseline;
 mod docs;
 mod fabric;

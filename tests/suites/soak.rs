@@ -28,16 +28,6 @@ fn soak(hosts: usize, damage: fn(&mut Outcome<AnyAnswer>)) -> Validation {
     fleet.validate(&[Suite::Gpu, Suite::Rdma])
 }
 
-macro_rules! when {
-    ($answer:ident($it:pat) => $change:expr) => {
-        |outcome| {
-            if let Ok(AnyAnswer::$answer($it)) = outcome {
-                $change;
-            }
-        }
-    };
-}
-
 #[test]
 fn gpus_and_links_are_soaked_together_and_an_odd_host_has_its_turn() {
     let found = soak(3, |_| {});

@@ -7,6 +7,8 @@
 //! 1. Every port meets one other.
 //! 2. Each suspect meets a proven port.
 //! 3. Those that failed again meet each other. Two that pass together were behind a slow switch.
+//! 4. If any path between proven ports was slow, the rest meet one more proven port, which may share
+//!    their switch.
 //!
 //! A rail of two has no proven port to offer, so its suspects borrow one from another rail, and at
 //! last try loopback.
@@ -16,7 +18,7 @@ mod pairing;
 pub mod sets;
 pub mod spines;
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 
 use fabprov_model::stat::{quantile, sorted};
 pub use pairing::Pair;
@@ -80,7 +82,8 @@ pub struct Locator {
     trials_of: Vec<Vec<usize>>,
     /// For each rail, the score that proves a path.
     bars: Vec<f64>,
-    confronted: BTreeSet<usize>,
+    /// For each rail, the accused that have met each other.
+    confronted: BTreeMap<usize, Vec<usize>>,
     withdrawn: BTreeSet<usize>,
     /// A host whose ports are known to be good.
     trusted: Option<usize>,
@@ -99,7 +102,7 @@ impl Locator {
             all_pairs,
             rounds: 0,
             trials: Vec::new(),
-            confronted: BTreeSet::new(),
+            confronted: BTreeMap::new(),
             withdrawn: BTreeSet::new(),
             trusted: None,
         }
@@ -211,8 +214,22 @@ impl Locator {
         let (mut free, suspects): (BTreeSet<_>, BTreeSet<_>) =
             self.rails[rail].iter().partition(|&&port| self.proven(port));
         let (mut pairs, mut left_over, mut accused) = (Vec::new(), Vec::new(), Vec::new());
+        // Where switches have been seen to be slow, the first witness may have been behind one.
+        let met = self.confronted.get_mut(&rail).map(std::mem::take).unwrap_or_default();
+        let is_slow_path = |trial| {
+            !self.passed(trial)
+                && self.proven(self.trials[trial].ends.0)
+                && self.proven(self.trials[trial].ends.1)
+        };
+        let has_slow_paths =
+            || self.rails[rail].iter().any(|port| self.links(*port).any(is_slow_path));
+        let blames_too_soon =
+            met.iter().any(|port| self.proven(*port)) || !met.is_empty() && has_slow_paths();
         for port in suspects {
-            if self.witnesses(port).next().is_some() && self.links(port).count() > 1 {
+            if !blames_too_soon
+                && self.witnesses(port).next().is_some()
+                && self.links(port).count() > 1
+            {
                 accused.push(port);
                 continue;
             }
@@ -227,7 +244,8 @@ impl Locator {
         if may_shuffle {
             pairs.extend(pairing::neighbours(left_over, |a, b| !self.have_met(a, b)));
         }
-        if accused.len() > 1 && self.confronted.insert(rail) {
+        if accused.len() > 1 && !self.confronted.contains_key(&rail) {
+            self.confronted.insert(rail, accused.clone());
             // Ports behind one slow uplink are equally slow, so sorting brings them together.
             accused.sort_by(|a, b| self.best_score(*a).total_cmp(&self.best_score(*b)));
             pairs.extend(pairing::neighbours(accused, |a, b| !self.have_met(a, b)));

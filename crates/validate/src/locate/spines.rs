@@ -52,7 +52,7 @@ pub enum Part {
 
 #[derive(Clone, Debug)]
 pub struct Fault {
-    /// With several, it cannot tell which. With none, the whole fabric is slow.
+    /// With several, it cannot tell which. With none, something that many leaves share is slow.
     pub parts: Vec<Part>,
     pub flows: Vec<usize>,
     /// The mean of those flows, and of what they were owed.
@@ -274,10 +274,19 @@ impl Analysis<'_> {
         let mut order: Vec<_> =
             at_leaf.iter().filter(|(_, flows)| self.score(flows) < bar.min(1.0)).collect();
         order.sort_by(|a, b| self.score(a.1).total_cmp(&self.score(b.1)));
+        let mut with_their_plane = Vec::new();
         for (&leaf, flows) in order {
             let flows: Vec<_> =
                 flows.iter().copied().filter(|flow| self.open.contains(flow)).collect();
             if flows.is_empty() || self.score(&flows) >= bar.min(1.0) {
+                continue;
+            }
+            let usual = quantile(
+                &sorted(self.plane_of(leaf, &at_leaf).iter().map(|it| self.score(&at_leaf[it]))),
+                0.75,
+            );
+            if self.score(&flows) > CONTRAST * usual {
+                with_their_plane.push(flows);
                 continue;
             }
             let mut faced = BTreeMap::<usize, Vec<usize>>::new();
@@ -300,6 +309,26 @@ impl Analysis<'_> {
                 flows,
             );
         }
+        // Leaves that are no slower than the rest share a cause above them, such as a spine.
+        let shared = with_their_plane
+            .into_iter()
+            .map(|flows| Vec::from_iter(flows.iter().copied().filter(|it| self.open.contains(it))));
+        let shared =
+            BTreeSet::from_iter(shared.filter(|flows| self.score(flows) < bar.min(1.0)).flatten());
+        if !shared.is_empty() {
+            self.blame(Vec::new(), shared.into_iter().collect());
+        }
+    }
+
+    /// The leaves that flows join to this one, directly or not.
+    fn plane_of(&self, leaf: usize, at_leaf: &BTreeMap<usize, Vec<usize>>) -> BTreeSet<usize> {
+        let (mut plane, mut waiting) = (BTreeSet::new(), vec![leaf]);
+        while let Some(leaf) = waiting.pop() {
+            if plane.insert(leaf) {
+                waiting.extend(at_leaf[&leaf].iter().flat_map(|flow| self.flows[*flow].leaves));
+            }
+        }
+        plane
     }
 
     /// Flows that are far too slow, and that nothing above explains.

@@ -213,7 +213,7 @@ impl<'a> Crossing<'a> {
                 return Finding::new(
                     Code::SPINES_SLOW,
                     Subject::Fleet,
-                    format!("all {count} flows between leaves {speed}"),
+                    format!("{count} flows between leaves {speed}. No one leaf stands out"),
                 );
             }
             _ => {
