@@ -14,14 +14,14 @@ fn cable(host: &Host, port: usize, leaves: [usize; 2]) {
         mount -t tmpfs -o mode=755 tmpfs /sys/class
         rail=0
         for leaf in {} {}; do
-          ip link add rail$rail up type veth peer name swp$rail{port}; ip link set swp$rail{port} up
+          ip link add rail$rail up type veth peer name swp${{rail}}{port}; ip link set swp${{rail}}{port} up
           port=/sys/class/infiniband/mlx5_$rail/ports/1
           mkdir -p $port/gid_attrs/ndevs /tmp/0000:0$rail:00.0; ln -s /tmp/0000:0$rail:00.0 $port/../../device
           echo '4: ACTIVE' >$port/state; echo Ethernet >$port/link_layer; echo '400 Gb/sec' >$port/rate
           echo rail$rail >$port/gid_attrs/ndevs/0
           printf 'configure %s\n' "system hostname leaf$leaf" "system chassisid chassis$leaf" \
             'lldp portidsubtype ifname' 'lldp tx-interval 1' >/tmp/lldp$rail.conf
-          /opt/tools/sbin/lldpd -I swp$rail{port} -u /run/lldp$rail -p /run/lldp$rail.pid \
+          /opt/tools/sbin/lldpd -I swp${{rail}}{port} -u /run/lldp$rail -p /run/lldp$rail.pid \
             -L /opt/tools/sbin/lldpcli -O /tmp/lldp$rail.conf >/dev/null 2>&1
           rail=1
         done"#,
