@@ -65,7 +65,7 @@ impl Diff {
                     [first, second].map(|log| logs::read_file(Path::new(log), None, &catalog));
                 let comparison = Comparison::of_validations(&before?, &after?, tolerance);
                 match comparison.figures.is_empty() {
-                    true => Err(Error::new(format!("{first} and {second} have no figure in common"))
+                    true => Err(Error::new(format!("{first} and {second} have no measurement in common"))
                         .hint("they must be of one test, with the same ranks and largest size; `fabprov explain` shows each")),
                     false => Ok((format!("{first} → {second}"), comparison)),
                 }

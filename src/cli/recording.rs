@@ -131,12 +131,12 @@ impl Recording {
             Some(baseline) => {
                 warn_unless_ok("the baseline", store.save_baseline(&baseline));
             }
-            None if accept && store.has_newer_baseline() => {
-                tell("warning: no figure was accepted, as a later release wrote the baseline\n")
-            }
-            None if accept => {
-                tell("warning: no figure was accepted, as none comes from a host that passed\n")
-            }
+            None if accept && store.has_newer_baseline() => tell(
+                "warning: no measurement was accepted, as a later release wrote the baseline\n",
+            ),
+            None if accept => tell(
+                "warning: no measurement was accepted, as none comes from a host that passed\n",
+            ),
             None => {}
         }
     }

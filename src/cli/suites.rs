@@ -24,7 +24,7 @@ pub struct SuiteOptions {
     #[arg(long, value_name = "NAME")]
     profile: Option<String>,
 
-    /// Make this run's figures the baseline
+    /// Make this run's measurements the baseline
     #[arg(long)]
     accept: bool,
 }

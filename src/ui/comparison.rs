@@ -90,7 +90,7 @@ pub fn render(comparison: &Comparison) -> String {
     let state = state(&comparison.state);
     let worse = figures.iter().filter(|change| change.regressed).count();
     let differing = comparison.state.values().filter(|differences| !differences.is_empty()).count();
-    let mut summary = format!("{} compared, {worse} worse", count(figures.len(), "figure"));
+    let mut summary = format!("{} compared, {worse} worse", count(figures.len(), "measurement"));
     if comparison.unmatched > 0 {
         summary += &format!("; {} on one side only", comparison.unmatched);
     }

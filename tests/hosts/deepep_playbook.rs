@@ -108,7 +108,7 @@ fn the_build_alone_needs_no_network_and_keeps_a_newer_torch() {
     assert_eq!((host.boots(), host.deepep_builds()), (1, 1));
     host.sh("! grep -rs NVreg /etc/modprobe.d");
 
-    // A build that does not load stays a failure until it is mended.
+    // A build that does not load stays a failure until it is fixed.
     host.user_sh("echo 'raise ImportError(\"no such symbol\")' >>DeepEP/deep_ep/__init__.py");
     host.user_sh("rm DeepEP/deep_ep_cpp*.so");
     for _ in 0..2 {

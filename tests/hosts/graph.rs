@@ -79,14 +79,14 @@ fn only_success_clears_a_debt() {
         file = { path = "~/config", content = "1" }
         [tasks.reload]
         on_change = "config"
-        command.run = "echo >>reloads; test -e mended"
+        command.run = "echo >>reloads; test -e fixed"
         "#,
     );
     assert_eq!(lab.plan().tasks(1, "would_change"), ["config", "reload"]);
     lab.apply(1);
     std::fs::remove_dir_all(lab.dir().join(".fabprov")).unwrap();
     assert_eq!(lab.plan().tasks(1, "would_change"), ["reload"]);
-    lab.host(1).user_sh("touch mended");
+    lab.host(1).user_sh("touch fixed");
     assert_eq!(lab.converge().tasks(1, "changed"), ["reload"]);
     lab.apply(0);
     assert_eq!(lab.host(1).user_sh("wc -l <reloads"), "2\n");

@@ -57,11 +57,11 @@ fn the_example_site_runs_a_job_and_its_drift_is_mended() {
         echo damaged >>/etc/apt/keyrings/repository.asc; echo x >>/etc/munge/munge.key
         sed -i /node2/d /etc/slurm/slurm.conf");
     lab.fabprov(&["plan", "--check"]).expect_code(3).says(&["users[alice]", "limits[nofile]"]);
-    let mended = lab.converge();
+    let fixed = lab.converge();
     let drifted =
         "users job_folders scratch limits repository tools munge_key munge slurm_conf slurmd";
-    assert_eq!(mended.tasks(3, "changed").join(" "), drifted);
-    assert!(mended.tasks(1, "changed").is_empty() && mended.tasks(2, "changed").is_empty());
+    assert_eq!(fixed.tasks(3, "changed").join(" "), drifted);
+    assert!(fixed.tasks(1, "changed").is_empty() && fixed.tasks(2, "changed").is_empty());
     run_a_job(&lab);
 
     // The facts of the other hosts are read all the same, but the key is not made anew.

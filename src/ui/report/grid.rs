@@ -77,7 +77,7 @@ type Cells<'a, C> = HashMap<&'a str, BTreeMap<C, Cell>>;
 
 impl Cell {
     fn blank() -> Self {
-        Self { heat: Heat::Blank, text: "–".into(), about: "no figure".into() }
+        Self { heat: Heat::Blank, text: "–".into(), about: "no measurement".into() }
     }
 
     fn of(measurement: &Measurement, fleet_median: f64) -> Self {
@@ -161,7 +161,7 @@ pub fn gpus(run: &Run, validation: &Validation, figures: &Figures) -> Option<Fle
         cells.entry(host).or_default().insert(gpu, cell);
     }
     mark_failures(&mut cells, validation, place);
-    let about = "Each GPU's weakest figure, in percent of its floor, or of the fleet's median \
+    let about = "Each GPU's worst measurement, in percent of its floor, or of the fleet's median \
                  where there is no floor.";
     Some(Fleet::new(run, &cells, about, |gpu| format!("GPU {gpu}")))
 }

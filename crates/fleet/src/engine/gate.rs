@@ -75,7 +75,7 @@ impl Waves {
         if self.failed.len() > self.budget {
             let failed = host_list(&Vec::from_iter(&self.failed));
             return Some(Err(format!(
-                "the rollout stopped after a failure on {failed}; mend that, or go on with --accept-broken '{failed}'"
+                "the rollout stopped after a failure on {failed}; fix that, or go on with --accept-broken '{failed}'"
             )));
         }
         // Otherwise each would wait for the other for ever.

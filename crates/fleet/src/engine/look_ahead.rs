@@ -9,7 +9,7 @@ use super::host_run::HostRun;
 use super::tasks::Part;
 use crate::report::{Outcome, Status};
 
-/// Asking in the step's own turn mends these.
+/// Asking in the step's own turn fixes these.
 const ASKED_AGAIN: [ErrorKind; 3] =
     [ErrorKind::Lost, ErrorKind::NeedsPassword, ErrorKind::NeedsUpload];
 

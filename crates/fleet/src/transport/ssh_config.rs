@@ -61,7 +61,7 @@ async fn ask(address: &str, settings: &SshSettings) -> Result<(Resolved, Vec<Pat
             "`ssh -G {address}` failed: {}",
             Vec::from_iter(complaint).join("\n")
         ))
-        .hint("mend the SSH config that it names"));
+        .hint("fix the SSH config that it names"));
     }
     let files =
         log.lines().filter_map(|line| line.strip_prefix("debug1: Reading configuration data "));

@@ -62,7 +62,7 @@ pub enum Peermem {
     Stub,
 }
 
-/// A part that is out of step. Only [`Stale::Loaded`] is mended by a reboot.
+/// A part that is out of step. Only [`Stale::Loaded`] is fixed by a reboot.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(tag = "kind", rename_all = "snake_case")]
 pub enum Stale {

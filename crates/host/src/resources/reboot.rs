@@ -162,7 +162,7 @@ impl Attempt {
         self.modules.iter().find_map(|task| {
             let stale = task.stale_options().filter(|stale| !stale.is_empty())?;
             Some(Error::new(format!("after the reboot, {}: {}", stale.join(", and "), likely_cause(task)))
-                .hint("fabprov will not reboot again for the same configuration; mend the cause, and reboot by hand if that is outside modprobe.d and the initramfs"))
+                .hint("fabprov will not reboot again for the same configuration; fix the cause, and reboot by hand if that is outside modprobe.d and the initramfs"))
         })
     }
 }

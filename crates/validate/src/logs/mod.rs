@@ -157,7 +157,7 @@ impl Reader {
             Some(kind) => {
                 (!shown.contains(&kind)).then(|| format!("no output of {}", kind.label()))
             }
-            None => shown.is_empty().then(|| "it holds no figures".to_owned()),
+            None => shown.is_empty().then(|| "it holds no results".to_owned()),
         };
         found.findings.extend(absent.map(|what| standard.finding(Code::LOG_CUT_SHORT, what)));
 

@@ -18,7 +18,7 @@ const SHOWN_LINES: usize = 20;
 pub async fn run(name: &str, script: &str, folder: &Path, limit: Duration) -> Result<()> {
     let failed = |why: &dyn std::fmt::Display| {
         Error::new(format!("the hook `{name}` failed: {why}"))
-            .hint("mend it under [rollout], and apply again")
+            .hint("fix it under [rollout], and apply again")
     };
     // A file, as a daemon that it starts would keep a pipe open.
     let mut log = tempfile::tempfile().context("making a temporary file")?;

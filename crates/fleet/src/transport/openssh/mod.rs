@@ -166,7 +166,7 @@ fn failure(stderr: &str) -> Error {
             .with_output(lines.collect::<Vec<_>>().join("\n"));
     if stderr.contains("Host key verification failed") {
         error
-            .hint("find out why the key is not the known one, then mend known_hosts")
+            .hint("find out why the key is not the known one, then fix known_hosts")
             .of_kind(ErrorKind::HostKey)
     } else if stderr.contains("_exchange_identification") {
         error.hint("check that this is sshd's port, and see its log").of_kind(ErrorKind::Lost)

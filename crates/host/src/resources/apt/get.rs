@@ -215,7 +215,7 @@ pub fn was_interrupted(packages: &[dpkg::Package]) -> bool {
     unfinished && dpkg::lock_holder().is_none()
 }
 
-/// What this can't configure, the next install may still mend; if not, that says why.
+/// What this can't configure, the next install may still fix; if not, that says why.
 pub fn finish_interrupted_run(runner: &Runner) -> Result<()> {
     let mut command = non_interactive(runner, "dpkg");
     runner.try_run(command.args(["--configure", "-a"]).args(KEEP_CONFIG)).map(drop)

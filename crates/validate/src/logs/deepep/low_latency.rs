@@ -82,7 +82,7 @@ impl Test {
 
     fn what_is_missing(&self) -> Option<String> {
         let Some((first, last)) = self.first_and_last_rank().filter(|_| !self.starting) else {
-            return Some("no figure follows the allocation of the buffer".to_owned());
+            return Some("no result follows the allocation of the buffer".to_owned());
         };
         // One node's log may start at any rank that a node does.
         let ranks = last - first + 1;

@@ -1,4 +1,4 @@
-//! V2's `test_ep.py`. Its checks run after its figures and print nothing, so only the exit status
+//! V2's `test_ep.py`. Its checks run after its results and print nothing, so only the exit status
 //! proves a pass.
 
 use std::collections::BTreeMap;
@@ -148,7 +148,7 @@ impl Test {
         }
         if !standard.exit_is_judged {
             let evidence =
-                "DeepEP V2 checks its data after the figures, and prints nothing when it passes";
+                "DeepEP V2 checks its data after its results, and prints nothing when it passes";
             let fix = "go by the test's exit status, as `fabprov validate --suite deepep` does";
             found.add(standard.finding(Code::LOG_UNCHECKED, evidence).fix(fix));
         } else if let Some(missing) = self.what_is_missing(standard.ranks) {

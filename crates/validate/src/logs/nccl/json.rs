@@ -32,7 +32,7 @@ pub fn read(input: impl Read) -> (Log, Vec<String>) {
             error.column()
         ));
     } else if !bounds_checked || run.average.is_none() {
-        run.gaps.add("the JSON has no closing figures".to_owned());
+        run.gaps.add("the JSON has no closing results".to_owned());
     }
     let mut log = Log::default();
     if recognised {

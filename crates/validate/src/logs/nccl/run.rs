@@ -98,7 +98,7 @@ impl Run {
             self.note_wrong(bytes, group.wrong, place);
         }
         if !row.is_readable() {
-            return self.gaps.add(format!("the row for {} holds no usable figures", size(bytes)));
+            return self.gaps.add(format!("the row for {} holds no usable results", size(bytes)));
         }
         self.row_count += 1;
         self.peak = self.peak.max(row.out_of_place.busbw).max(row.in_place.busbw);

@@ -27,19 +27,19 @@ codes! {
         "leave the suite out for this host"
     NOTHING_TO_TEST "nothing-to-test" NotRun
         "every host failed before validation, or no suite was chosen"
-        "mend the hosts, or name a suite with --suite"
+        "fix the hosts, or name a suite with --suite"
     NO_FLOOR "no-floor" NotRun
-        "no floor applies to this figure, so only its data was judged"
-        "set `floors` under the suite's settings or in a profile; or, if the figure is right, run once with --accept"
+        "no floor applies to this measurement, so only its data was judged"
+        "set `floors` under the suite's settings or in a profile; or, if the measurement is right, run once with --accept"
     NO_PROFILE "no-profile" NotRun
         "the hosts can be compared only with each other, so a fault that they share would pass"
         "describe the machine in a file under profiles/ beside the inventory"
     FLOOR_UNUSED "floor-unused" NotRun
-        "these hosts do not give that figure, so the floor proved nothing"
+        "these hosts do not give that measurement, so the floor was never applied"
         "test the hosts that it is meant for, or remove the floor"
     NOT_CONVERGED "not-converged" NotRun
         "a task on it failed or was held back, so it was left out of the suites"
-        "mend that and apply again; `validate` tests it as it is"
+        "fix that and apply again; `validate` tests it as it is"
     INTERRUPTED "interrupted" NotRun
         "the run was stopped with Ctrl-C or a signal"
         "run it again"

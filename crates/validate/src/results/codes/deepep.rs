@@ -9,7 +9,7 @@ codes! {
         "test it with another host, or leave `internode` out of `tests` under [suites.deepep]"
     DEEPEP_SKIPPED "deepep-skipped" NotRun
         "an earlier fault on this host would make it fail or hang too"
-        "mend that fault, and run the suite again"
+        "fix that fault, and run the suite again"
     DEEPEP_HUNG "deepep-hung" Failure
         "a rank waits for a peer or a GPU that does not answer"
         "run the health and rdma suites; if the test is only slow, raise `silence` and `deadline`"
@@ -23,7 +23,7 @@ codes! {
         "some GPUs share an adapter while their own stays idle"
         "give each worker its own adapter in NVSHMEM_HCA_LIST; `fabprov facts` shows the map"
     DEEPEP_NO_TRAFFIC "deepep-no-traffic" NotRun
-        "the data did not leave through the adapters, so the figures are of another path"
+        "the data did not leave through the adapters, so the results are not for RDMA"
         "run it with NVSHMEM_DEBUG=INFO in `env` under [suites.deepep], to see which transport it took"
     DEEPEP_ONE_GPU "deepep-one-gpu" Warning
         "with one GPU the test runs as one process, which sends only to itself"

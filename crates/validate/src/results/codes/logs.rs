@@ -68,7 +68,7 @@ codes! {
         "NCCL found no usable RDMA port and fell back to TCP sockets, so the fabric was not tested"
         "install libibverbs1 and ibverbs-providers, give a container the RDMA devices, and check NCCL_IB_HCA and NCCL_IB_DISABLE"
     IBGDA_FAILED "ibgda-failed" NotRun
-        "IBGDA did not start, so any figures are of another path"
+        "IBGDA did not start, so any results are not for IBGDA"
         "set the driver options NVreg_EnableStreamMemOPs=1 and PeerMappingOverride=1, update the initramfs and reboot, as the `ibgda` playbook does; check nvidia-peermem"
     CUDA_ERROR_800 "cuda-error-800" Warning
         "the driver does not let the GPU map the adapter: its IBGDA options are not active, or a container's CUDA is newer than the driver"

@@ -21,7 +21,7 @@ pub const CHECK: Check = Check { name: "cuda", judge: Judge::Host(check) };
 fn check(host: &Host, found: &mut Vec<Finding>) -> Judged {
     let software = host.software()?;
     if let Some(Err(why)) = &software.python {
-        let fix = "mend that interpreter, or name another as `python` under [suites.deepep]";
+        let fix = "fix that interpreter, or name another as `python` under [suites.deepep]";
         found.push(host.unknown("the Python packages", why).fix(fix));
     }
     let major = |release: &str| version(release).first().copied();

@@ -15,7 +15,7 @@ use crate::suites::nccl_tests::watch::{State, watch};
 
 /// How late a shared file system may be with a log.
 const LOG_DELAY: Duration = Duration::from_secs(30);
-/// Reasons for waiting that time does not mend.
+/// Reasons for waiting that time does not fix.
 const HOPELESS: [&str; 7] = [
     "PartitionConfig",
     "PartitionNodeLimit",
