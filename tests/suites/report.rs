@@ -162,7 +162,7 @@ fn two_nodes_show_every_figure_under_the_verdict_and_the_findings() {
             "GPUs",
             "GPU to GPU",
             "Bandwidth by message size",
-            "Figures",
+            "Measurements",
             "What changed",
             "The hosts"
         ]
