@@ -1,5 +1,6 @@
 //! The answer to each request. One that has none here does not compile.
 
+use std::pin::pin;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -12,6 +13,7 @@ use fabprov_model::error::{ErrorKind, Result};
 use fabprov_protocol::{Holder, JobEnd, Journals, Notice, Reply, Request, Rpc, build_id, request};
 use serde::de::DeserializeOwned;
 use tokio::sync::Semaphore;
+use tokio::time::timeout;
 
 use crate::context::{Agent, Caller, Context, blocking, blocking_within};
 use crate::other_user::Work;
@@ -62,6 +64,19 @@ async fn run_step<T: Send + 'static>(
     let _turn = context.queue(STEPS_AT_ONCE.acquire()).await;
     let (agent, progress) = (context.agent.clone(), context.progress());
     blocking_within(context.time_limit + HUNG_AFTER, move || work(&agent, progress)).await
+}
+
+/// Most looks at a step take less time than starting a thread. So they go one after another, and
+/// share a thread, but none holds up the next for longer than a moment.
+async fn in_single_file<T>(context: &Context, work: impl Future<Output = T>) -> T {
+    const MOMENT: Duration = Duration::from_millis(2);
+    static TURN: Semaphore = Semaphore::const_new(1);
+    let (turn, mut work) = (context.queue(TURN.acquire()).await, pin!(work));
+    if let Ok(done) = timeout(MOMENT, &mut work).await {
+        return done;
+    }
+    drop(turn);
+    work.await
 }
 
 /// `here` does the work, unless the step is for another account.
@@ -219,7 +234,7 @@ impl Serve for request::Assess {
 impl Serve for request::AssessAfter {
     async fn serve(self, context: &Context) -> Result<Option<Diff>> {
         // The request loop has waited for those before it.
-        request::Assess(self.step).serve(context).await.map(Some)
+        in_single_file(context, request::Assess(self.step).serve(context)).await.map(Some)
     }
 }
 

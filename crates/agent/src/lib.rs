@@ -15,11 +15,14 @@ mod shared_home;
 mod uploads;
 mod workers;
 
+use std::os::fd::{AsFd, OwnedFd};
 use std::process::ExitCode;
 
 use context::Caller;
 use fabprov_model::error::{Context, Error, Result};
+use nix::fcntl::{FcntlArg, OFlag, fcntl};
 use nix::sys::stat::{Mode, umask};
+use tokio::net::unix::pipe::{Receiver, Sender};
 
 pub fn main() -> ExitCode {
     // What is installed must not depend on the login's umask.
@@ -50,8 +53,24 @@ pub fn main() -> ExitCode {
 fn serve(caller: Caller) -> Result<()> {
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build();
     let runtime = runtime.context("starting the runtime")?;
-    runtime.block_on(server::serve(caller, tokio::io::stdin(), tokio::io::stdout()));
-    // A read of a silent connection would never return.
+    runtime.block_on(async {
+        // Not tokio's stdin and stdout, which pass each message through a thread.
+        let pipes = unblocked(std::io::stdin())
+            .and_then(Receiver::from_owned_fd_unchecked)
+            .and_then(|input| {
+                Ok((input, Sender::from_owned_fd_unchecked(unblocked(std::io::stdout())?)?))
+            });
+        let (input, output) =
+            pipes.context("the agent's input and output must be pipes or sockets")?;
+        server::serve(caller, input, output).await;
+        Ok::<_, Error>(())
+    })?;
+    // A step that hangs is left behind.
     runtime.shutdown_background();
     Ok(())
+}
+
+fn unblocked(stream: impl AsFd) -> std::io::Result<OwnedFd> {
+    fcntl(&stream, FcntlArg::F_SETFL(OFlag::O_NONBLOCK))?;
+    stream.as_fd().try_clone_to_owned()
 }

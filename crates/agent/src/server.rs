@@ -22,6 +22,9 @@ use crate::context::{Agent, Caller, Context};
 /// After this long without a byte, the link is taken for dead. TCP itself may need hours.
 const SILENCE_LIMIT: Duration = Duration::from_secs(6 * HEARTBEAT.as_secs());
 
+/// A drift check's answers wait this long, so that many leave in one SSH packet.
+const GATHERING: Duration = Duration::from_millis(1);
+
 /// Whether an assessment found nothing to change; `None` until it ends.
 type Clean = watch::Receiver<Option<bool>>;
 
@@ -74,6 +77,9 @@ pub async fn serve(
             };
             let is_clean = matches!(&result, Ok(Reply::AssessAfter(Some(diff))) if diff.is_clean());
             verdict.send_replace(Some(is_clean));
+            if is_clean {
+                tokio::time::sleep(GATHERING).await;
+            }
             send_result(&context.outbox, id, result);
         });
         while running.try_join_next().is_some() {}

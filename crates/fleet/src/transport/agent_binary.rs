@@ -1,9 +1,11 @@
 //! The agent's programs on the controller, one for each architecture.
 
 use std::collections::BTreeMap;
-use std::io::{Cursor, Read};
+use std::fs::File;
+use std::io::{Read, Seek};
 use std::path::{Path, PathBuf};
 
+use fabprov_host::resources::Upload;
 use fabprov_host::system::files::IoContext;
 use fabprov_host::system::{files, sha256};
 use fabprov_model::error::{Context, Error, Result};
@@ -12,6 +14,7 @@ use flate2::read::GzEncoder;
 use tokio::sync::OnceCell;
 
 const NAME: &str = "fabprov-agent";
+const ELF_HEADER_BYTES: u64 = 64;
 
 pub struct AgentBinary {
     /// By the name that `uname -m` gives.
@@ -21,28 +24,45 @@ pub struct AgentBinary {
 
 pub struct Build {
     pub path: PathBuf,
-    pub bytes: Vec<u8>,
+    /// Kept open, so that a new release can be installed while a run goes on.
+    file: File,
     pub hash: String,
     gzipped: OnceCell<Vec<u8>>,
 }
 
 impl Build {
+    /// With its architecture. `None` for anything but a Linux program.
+    fn open(path: &Path) -> std::io::Result<Option<(&'static str, Self)>> {
+        let (file, mut header) = (File::open(path)?, Vec::new());
+        (&file).take(ELF_HEADER_BYTES).read_to_end(&mut header)?;
+        let Some(arch) = architecture(&header) else { return Ok(None) };
+        let hash = Upload::describe(path, u64::MAX)?.sha256;
+        Ok(Some((arch, Self { path: path.into(), file, hash, gzipped: OnceCell::new() })))
+    }
+
     /// Made only when a host needs it, and then once for all.
     pub async fn gzipped(&self) -> Result<&[u8]> {
         let compress = || async {
-            let (program, mut packed) = (Cursor::new(self.bytes.clone()), Vec::new());
-            let work = move || {
-                GzEncoder::new(program, Compression::new(2))
-                    .read_to_end(&mut packed)
-                    .map(|_| packed)
-            };
-            tokio::task::spawn_blocking(work)
+            let file = self.file.try_clone().at("read the agent", &self.path)?;
+            let (path, hash) = (self.path.clone(), self.hash.clone());
+            tokio::task::spawn_blocking(move || gzip(file, &path, &hash))
                 .await
                 .context("compressing the agent")?
-                .context("compressing the agent")
         };
         self.gzipped.get_or_try_init(compress).await.map(Vec::as_slice)
     }
+}
+
+fn gzip(mut file: File, path: &Path, hash: &str) -> Result<Vec<u8>> {
+    let (mut program, mut packed) = (Vec::new(), Vec::new());
+    file.rewind().and_then(|()| file.read_to_end(&mut program)).at("read the agent", path)?;
+    if sha256(&program) != hash {
+        return Err(Error::new(format!("{} has changed during this run", path.display()))
+            .hint("run the command again"));
+    }
+    let mut encoder = GzEncoder::new(&program[..], Compression::new(2));
+    encoder.read_to_end(&mut packed).context("compressing the agent")?;
+    Ok(packed)
 }
 
 /// `None` for anything but a Linux program, such as the agent that cargo builds on a Mac.
@@ -65,12 +85,8 @@ impl AgentBinary {
         let named = std::env::var_os("FABPROV_AGENT").map(PathBuf::from);
         let mut agents = Self { builds: BTreeMap::new(), folder: files::parent_of(&own).into() };
         for path in beside.into_iter().filter(|path| path.exists()).chain(named.clone()) {
-            let bytes = std::fs::read(&path).at("read the agent", &path)?;
-            match architecture(&bytes) {
-                Some(arch) => drop(agents.builds.insert(
-                    arch,
-                    Build { hash: sha256(&bytes), path, bytes, gzipped: OnceCell::new() },
-                )),
+            match Build::open(&path).at("read the agent", &path)? {
+                Some((arch, build)) => drop(agents.builds.insert(arch, build)),
                 None if named.as_ref() == Some(&path) => {
                     return Err(Error::new(format!(
                         "{} is not a Linux program for x86_64 or aarch64",
@@ -93,5 +109,32 @@ impl AgentBinary {
         Error::new(format!("there is no agent for {arch} in {}", self.folder.display())).hint(format!(
             "on any {arch} Linux machine, run `cargo build --release` in this release's source, and copy target/release/{NAME} there as {NAME}-{arch}; `make dist` can also cross-build it"
         ))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use flate2::read::GzDecoder;
+
+    use super::*;
+
+    #[tokio::test]
+    async fn the_agent_that_was_hashed_is_sent_or_none() {
+        let folder = tempfile::tempdir().unwrap();
+        let path = folder.path().join(NAME);
+        let program = |last: u8| [b"\x7fELF", &[0; 14][..], &[0x3e, 0, last]].concat();
+        let install = |last| {
+            let _ = std::fs::remove_file(&path);
+            std::fs::write(&path, program(last)).unwrap();
+            Build::open(&path).unwrap().unwrap().1
+        };
+        let (replaced, overwritten) = (install(1), install(2));
+        std::fs::write(&path, program(3)).unwrap();
+
+        let mut sent = Vec::new();
+        GzDecoder::new(replaced.gzipped().await.unwrap()).read_to_end(&mut sent).unwrap();
+        assert_eq!(sent, program(1));
+        let refusal = overwritten.gzipped().await.unwrap_err();
+        assert!(refusal.to_string().contains("has changed during this run"), "{refusal}");
     }
 }
