@@ -2,7 +2,7 @@
 SUDO := $(if $(filter 0,$(shell id -u)),,sudo --preserve-env=FABPROV_LAB_CACHE,FABPROV_LAB_KVM)
 
 BUILD_PACKAGES := build-essential cmake libclang-dev pkg-config
-LAB_PACKAGES := debian-archive-keyring e2fsprogs iproute2 mmdebstrap mount openssh-client qemu-system-x86 util-linux
+LAB_PACKAGES := debian-archive-keyring e2fsprogs git iproute2 mmdebstrap mount openssh-client qemu-system-x86 util-linux
 TOOL_PACKAGES := prometheus-node-exporter python3-junitparser python3-future python3-jsonschema python3-attr python3-pyrsistent \
   ibsim-utils libumad2sim0 opensm libopensm9 libosmcomp5 libosmvendor5 infiniband-diags libibumad3 libibmad5 libibnetdisc5 \
   lldpd libsnmp40 libsensors5 libpci3 libevent-2.1-7 libxml2 libicu72 libreadline8 libbsd0 libwrap0
