@@ -40,7 +40,22 @@ FEW_RUNS = min(OPTIONS.runs, 3)
 MEASURED = "time", "-o", "peak", "-f", "%M", FABPROV
 
 
+def wait_for_idle_cpus() -> None:
+    """Gives up after five seconds."""
+    for _ in range(50):
+        before = os.times().elapsed, idle_seconds()
+        time.sleep(0.1)
+        if idle_seconds() - before[1] > 0.75 * (os.times().elapsed - before[0]) * (os.cpu_count() or 1):
+            return
+
+
+def idle_seconds() -> float:
+    return float(Path("/proc/uptime").read_text().split()[1])
+
+
 def seconds(work: Callable[[], object]) -> float:
+    # Hosts are still ending the logins of what ran before, which must not count against this.
+    wait_for_idle_cpus()
     start = time.monotonic()
     work()
     return time.monotonic() - start

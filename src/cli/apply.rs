@@ -145,9 +145,9 @@ impl Apply {
             }
         }
 
-        let mut recording =
-            Recording::begin(Some(Store::beside(self.hosts.path())), Command::Apply, &suites);
-        recording.name_hosts(project.hosts.iter().map(|(host, _)| &host.name));
+        let store = Store::beside(self.hosts.path());
+        let names = project.hosts.iter().map(|(host, _)| &host.name);
+        let mut recording = Recording::begin(Some(store), Command::Apply, names, &suites);
         let (events, so_far) = (connector.events(), Default::default());
         let proving = Proving {
             suites: &suites,
@@ -164,10 +164,13 @@ impl Apply {
             recording.save_so_far(&hosts, fleet.states());
         }
         let ledger = proving.finish(&hosts, fleet.targets()).await;
-        (recording.run.hosts, recording.run.states) = (hosts, fleet.close().await);
+        (recording.run.hosts, recording.run.states) = (hosts, fleet.states());
         if let Some(ledger) = ledger {
             recording.judge(ledger, force);
         }
-        Ok(recording.finish(Form::of(json, false), &self.exports))
+        // Stored before the hosts are let go, so that whoever gets them next finds this run ended.
+        let exit = recording.close();
+        fleet.close().await;
+        Ok(recording.show(exit, Form::of(json, false), &self.exports))
     }
 }

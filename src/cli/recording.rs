@@ -53,20 +53,22 @@ fn warn_unless_ok<T>(what: &str, result: Result<T>) -> Option<T> {
 }
 
 impl Recording {
-    pub fn begin(store: Option<Store>, command: Command, suites: &Suites) -> Self {
-        let recorder = store.as_ref().and_then(|it| warn_unless_ok("this run", it.begin(command)));
+    /// Stores which hosts the run is for, in case it is killed.
+    pub fn begin<'a>(
+        store: Option<Store>,
+        command: Command,
+        hosts: impl Iterator<Item = &'a String>,
+        suites: &Suites,
+    ) -> Self {
+        let report = |name: &String| HostReport { name: name.clone(), ..HostReport::default() };
+        let run = Run { hosts: hosts.map(report).collect(), ..Run::begin(0, command) };
+        let recorder =
+            store.as_ref().and_then(|it| warn_unless_ok("this run", it.begin_run(run.clone())));
         ui::progress::also_write_to(recorder.as_ref().and_then(Recorder::progress_log));
         interrupt::listen();
-        let run = recorder.as_ref().map_or(Run::begin(0, command), |recorder| recorder.run.clone());
+        let run = recorder.as_ref().map_or(run, |recorder| recorder.run.clone());
         let Suites { baseline, accepts, retention, .. } = *suites;
-        Self { run, store, recorder, is_stored: false, baseline, accepts, retention }
-    }
-
-    /// Stores which hosts the run is for, in case it is killed.
-    pub fn name_hosts<'a>(&mut self, names: impl IntoIterator<Item = &'a String>) {
-        let report = |name: &String| HostReport { name: name.clone(), ..HostReport::default() };
-        self.run.hosts = names.into_iter().map(report).collect();
-        self.save();
+        Self { run, store, is_stored: recorder.is_some(), recorder, baseline, accepts, retention }
     }
 
     fn save(&mut self) {
@@ -158,8 +160,9 @@ impl Recording {
         exit
     }
 
-    pub fn finish(mut self, form: Form, exports: &Exports) -> Exit {
-        let exit = self.close().max(exports.write(&self.run));
+    /// `exit` is what [`Self::close`] gave.
+    pub fn show(self, exit: Exit, form: Form, exports: &Exports) -> Exit {
+        let exit = exit.max(exports.write(&self.run));
         match form {
             Form::Json => self.print_json(exit),
             Form::Brief => print(&ui::brief::line(&self.run)),

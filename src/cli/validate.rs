@@ -208,8 +208,8 @@ impl Validate {
         self.check_against(&targets, &hosts)?;
 
         let store = (!self.no_store).then(|| Store::beside(self.hosts.path()));
-        let mut recording = Recording::begin(store, Command::Validate, &suites);
-        recording.name_hosts(hosts.iter().map(|host| &host.name));
+        let names = hosts.iter().map(|host| &host.name);
+        let mut recording = Recording::begin(store, Command::Validate, names, &suites);
         let events = connector.events();
         let mut readings =
             fabprov_validate::measure(&targets, &by_agents, settings, self.force, &events).await;
@@ -227,7 +227,8 @@ impl Validate {
         if let Some(drain) = &drain {
             draining::follow_verdicts(drain, &mut recording.run).await;
         }
-        Ok(recording.finish(Form::of(json, self.brief), &self.exports))
+        let exit = recording.close();
+        Ok(recording.show(exit, Form::of(json, self.brief), &self.exports))
     }
 
     /// Runs `nccl-tests` as a job of the scheduler, whose commands run on `login`.

@@ -191,6 +191,11 @@ impl Store {
     }
 
     pub fn begin(&self, command: Command) -> Result<Recorder> {
+        self.begin_run(Run::begin(0, command))
+    }
+
+    /// Gives `run` the next number, and stores it as it stands.
+    pub fn begin_run(&self, run: Run) -> Result<Recorder> {
         self.create()?;
         let mut id = self.ids().last().map_or(1, |last| last.saturating_add(1));
         // Another controller may have taken the number.
@@ -203,7 +208,7 @@ impl Store {
         };
         let progress = open_private(&folder.join(PROGRESS))?;
         let _ = progress.lock();
-        let run = Run::begin(id, command);
+        let run = Run { id, ..run };
         write(&folder.join(RECORD), &run)?;
         Ok(Recorder { run, folder, began: Instant::now(), progress })
     }

@@ -11,6 +11,8 @@ use fabprov_host::system::{files, sha256};
 use fabprov_model::error::{Context, Error, Result};
 use flate2::Compression;
 use flate2::read::GzEncoder;
+use futures_util::FutureExt;
+use futures_util::future::{BoxFuture, Shared};
 use tokio::sync::OnceCell;
 
 const NAME: &str = "fabprov-agent";
@@ -26,7 +28,8 @@ pub struct Build {
     pub path: PathBuf,
     /// Kept open, so that a new release can be installed while a run goes on.
     file: File,
-    pub hash: String,
+    /// Worked out in the background, while the command gets ready to log in.
+    hash: Shared<BoxFuture<'static, Result<String>>>,
     gzipped: OnceCell<Vec<u8>>,
 }
 
@@ -36,15 +39,23 @@ impl Build {
         let (file, mut header) = (File::open(path)?, Vec::new());
         (&file).take(ELF_HEADER_BYTES).read_to_end(&mut header)?;
         let Some(arch) = architecture(&header) else { return Ok(None) };
-        let hash = Upload::describe(path, u64::MAX)?.sha256;
+        let hashed = path.to_owned();
+        let hashing = tokio::task::spawn_blocking(move || {
+            Ok(Upload::describe(&hashed, u64::MAX).at("read the agent", &hashed)?.sha256)
+        });
+        let hash = async { hashing.await.context("hashing the agent")? }.boxed().shared();
         Ok(Some((arch, Self { path: path.into(), file, hash, gzipped: OnceCell::new() })))
+    }
+
+    pub async fn hash(&self) -> Result<String> {
+        self.hash.clone().await
     }
 
     /// Made only when a host needs it, and then once for all.
     pub async fn gzipped(&self) -> Result<&[u8]> {
         let compress = || async {
             let file = self.file.try_clone().at("read the agent", &self.path)?;
-            let (path, hash) = (self.path.clone(), self.hash.clone());
+            let (path, hash) = (self.path.clone(), self.hash().await?);
             tokio::task::spawn_blocking(move || gzip(file, &path, &hash))
                 .await
                 .context("compressing the agent")?
@@ -123,12 +134,14 @@ mod tests {
         let folder = tempfile::tempdir().unwrap();
         let path = folder.path().join(NAME);
         let program = |last: u8| [b"\x7fELF", &[0; 14][..], &[0x3e, 0, last]].concat();
-        let install = |last| {
+        let install = async |last| {
             let _ = std::fs::remove_file(&path);
             std::fs::write(&path, program(last)).unwrap();
-            Build::open(&path).unwrap().unwrap().1
+            let build = Build::open(&path).unwrap().unwrap().1;
+            build.hash().await.unwrap();
+            build
         };
-        let (replaced, overwritten) = (install(1), install(2));
+        let (replaced, overwritten) = (install(1).await, install(2).await);
         std::fs::write(&path, program(3)).unwrap();
 
         let mut sent = Vec::new();

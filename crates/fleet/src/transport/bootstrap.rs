@@ -71,7 +71,7 @@ async fn attempt(
     let script = if dialer.shares_files() {
         start_in_place(agent, &marker)?
     } else {
-        start_a_copy(agent, &marker, recheck)
+        start_a_copy(agent, &marker, recheck).await?
     };
     let mut pipes = dialer.run(&script, has_answered).await?;
     let stderr = pipes.stderr.clone();
@@ -99,15 +99,16 @@ fn start_in_place(agent: &AgentBinary, marker: &str) -> Result<String> {
     Ok(format!("echo {marker} ready; exec {path} serve"))
 }
 
-fn start_a_copy(agent: &AgentBinary, marker: &str, recheck: bool) -> String {
+async fn start_a_copy(agent: &AgentBinary, marker: &str, recheck: bool) -> Result<String> {
     let recheck = if recheck { "yes" } else { "" };
     let script: String = SCRIPT.lines().collect();
-    let builds = agent.builds.iter();
-    let cases: String =
-        builds.map(|(arch, build)| format!("{arch}) hash={};; ", build.hash)).collect();
-    format!(
+    let mut cases = String::new();
+    for (arch, build) in &agent.builds {
+        cases += &format!("{arch}) hash={};; ", build.hash().await?);
+    }
+    Ok(format!(
         "exec sh -c 'marker={marker}; recheck={recheck}; choose() {{ case $machine in {cases}*) hash=;; esac; }}; {script}'"
-    )
+    ))
 }
 
 /// Returns once the agent is about to run.

@@ -12,9 +12,11 @@ pub mod python;
 pub mod spool;
 pub mod text;
 
+use std::collections::BTreeMap;
 use std::path::PathBuf;
 
-use nix::unistd::{AccessFlags, Uid, access};
+use nix::unistd::{AccessFlags, Uid, User, access};
+use parking_lot::Mutex;
 use sha2::{Digest, Sha256};
 
 /// Set for an agent that no login started.
@@ -29,11 +31,11 @@ pub fn hostname() -> String {
 }
 
 pub fn user_name() -> String {
+    // The controller asks for each host, and a lookup may go to a directory server.
+    static NAMES: Mutex<BTreeMap<u32, String>> = Mutex::new(BTreeMap::new());
     let uid = Uid::effective();
-    nix::unistd::User::from_uid(uid)
-        .ok()
-        .flatten()
-        .map_or_else(|| uid.to_string(), |user| user.name)
+    let look_up = || User::from_uid(uid).ok().flatten().map_or(uid.to_string(), |user| user.name);
+    NAMES.lock().entry(uid.as_raw()).or_insert_with(look_up).clone()
 }
 
 /// Where this account keeps what it must remember. A home may be shared, hence the host's name.
@@ -59,7 +61,7 @@ pub fn read_value(path: impl AsRef<std::path::Path>) -> Option<String> {
     Some(String::from_utf8_lossy(&bytes).trim().to_owned()).filter(|text| !text.is_empty())
 }
 
-pub fn environment() -> std::collections::BTreeMap<String, String> {
+pub fn environment() -> BTreeMap<String, String> {
     let text = |word: std::ffi::OsString| word.to_string_lossy().into_owned();
     std::env::vars_os().map(|(name, value)| (text(name), text(value))).collect()
 }
