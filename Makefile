@@ -24,7 +24,7 @@ RUNNER := --config 'target."cfg(unix)".runner = ["$(CURDIR)/tests/lab/cargo-runn
 SHELL_SCRIPTS = $(shell git grep -lE '^(.!/.*[/ ](ba)?sh|. shellcheck shell=.*)$$' -- ':!*.rs' ':!*.md' ':!*.toml')
 
 .NOTPARALLEL:
-.PHONY: test test-slow test-real test-real-build test-real-driver test-real-schedulers demo lint fmt kernels check-agent dist release bench-gpu bench-rdma bench-fleet lab build-packages lint-packages
+.PHONY: test test-slow test-real test-real-build test-real-driver test-real-schedulers demo lint fmt kernels check-agent dist dist-programs release bench-gpu bench-rdma bench-fleet lab build-packages lint-packages
 
 test: build-packages lab $(TOOLS)
 	FABPROV_LAB=required cargo test --locked --workspace --no-fail-fast $(RUNNER)
@@ -78,8 +78,10 @@ check-agent: build-packages
 release: build-packages
 	cargo build --locked --release --bins
 
-dist: build-packages
+dist-programs: build-packages
 	cargo build --locked --profile dist --bins
+
+dist: dist-programs
 	scripts/dist $(BUILT)
 
 # It needs an NVIDIA GPU, and PyTorch in python3.
@@ -89,9 +91,9 @@ bench-gpu: release
 bench-rdma: release lab
 	$(SUDO) python3 -B benches/rdma.py $(BUILT)/release/fabprov
 
-bench-fleet: release lab $(PEERS)/bin/pyinfra
+bench-fleet: dist-programs lab $(PEERS)/bin/pyinfra
 	$(call install,time pdsh)
-	$(SUDO) python3 -B benches/fleet.py $(BUILT)/release/fabprov $(abspath $(PEERS)) $(PARTS)
+	$(SUDO) python3 -B benches/fleet.py $(BUILT)/dist/fabprov $(abspath $(PEERS)) $(PARTS)
 
 lab:
 	$(call install,$(LAB_PACKAGES))

@@ -77,7 +77,8 @@ pub async fn serve(
             };
             let is_clean = matches!(&result, Ok(Reply::AssessAfter(Some(diff))) if diff.is_clean());
             verdict.send_replace(Some(is_clean));
-            if is_clean {
+            // Root's agent does not wait, as the next question may depend on its answer.
+            if is_clean && caller == Caller::Controller {
                 tokio::time::sleep(GATHERING).await;
             }
             send_result(&context.outbox, id, result);

@@ -6,6 +6,7 @@ use std::os::unix::fs::MetadataExt;
 use std::path::Path;
 use std::sync::Arc;
 
+use compact_str::CompactString;
 use fabprov_model::error::{Error, Result};
 use memchr::memmem::Finder;
 use nix::fcntl::{FcntlArg, fcntl};
@@ -21,11 +22,12 @@ const LOCKS: [&str; 4] = [
     "/var/cache/apt/archives/lock",
 ];
 
+/// Every run reads thousands, so short text is kept without an allocation.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Package {
-    pub name: String,
-    pub architecture: String,
-    pub version: String,
+    pub name: CompactString,
+    pub architecture: CompactString,
+    pub version: CompactString,
     pub provides: Vec<String>,
     pub held: bool,
     pub state: State,
@@ -40,7 +42,7 @@ pub enum State {
     Installed,
 }
 
-pub type Packages = Arc<[Package]>;
+pub type Packages = Arc<Vec<Package>>;
 
 /// Every package that is at least partly installed.
 pub fn packages() -> Result<Packages> {

@@ -21,7 +21,7 @@ pub fn newer_versions(
     if !context.situation.just_applied {
         apt.refresh()?;
     }
-    let names: Vec<_> = packages.iter().map(|package| package.name.clone()).collect();
+    let names: Vec<_> = packages.iter().map(|package| package.name.to_string()).collect();
     // Without lists, every installed version looks like the newest.
     if apt.refresh_errors().contains("Failed to fetch") {
         let available = apt.available(&names)?;

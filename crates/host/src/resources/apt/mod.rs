@@ -162,7 +162,7 @@ impl Apt {
             (_, None) => state.virtual_names.contains(&request.0),
             (_, Some(package)) => {
                 package.state == dpkg::State::Installed
-                    && !state.newer.contains_key(&package.name)
+                    && !state.newer.contains_key(package.name.as_str())
                     && request
                         .version()
                         .is_none_or(|version| WildMatch::new(version).matches(&package.version))
@@ -305,7 +305,7 @@ impl Resource for Apt {
                 diff.change("finish an interrupted dpkg run");
             }
             let describe = |request: &&Request| match request.find(&state.packages) {
-                Some(package) => match state.newer.get(&package.name) {
+                Some(package) => match state.newer.get(package.name.as_str()) {
                     Some(newer) => format!("{}={newer} (has {})", request.0, package.version),
                     None => format!("{} (has {})", request.0, package.version),
                 },

@@ -67,8 +67,10 @@ impl State {
                 let flavour = image.name.strip_prefix("linux-image-");
                 if let Some(flavour) = flavour.filter(|name| name.starts_with(char::is_alphabetic))
                 {
-                    packages
-                        .push((format!("linux-headers-{flavour}"), Some(image.version.clone())));
+                    packages.push((
+                        format!("linux-headers-{flavour}"),
+                        Some(image.version.to_string()),
+                    ));
                 }
             }
         }

@@ -42,7 +42,7 @@ fn save_packages(old: &[&Package], apt: &AptGet, runner: &Runner) -> Result<()> 
     if old.is_empty() {
         return Ok(());
     }
-    let names: Vec<_> = old.iter().map(|package| package.name.clone()).collect();
+    let names: Vec<_> = old.iter().map(|package| package.name.to_string()).collect();
     let available = apt.available(&names)?;
     let (offered, gone): (Vec<&Package>, Vec<_>) = old.iter().partition(|package| {
         available.iter().any(|offer| offer.name == package.name && offer.version == package.version)
@@ -102,7 +102,7 @@ impl Undo {
         runner.report("putting the old packages back");
         let is_new = |name: &String| !self.before.iter().any(|old| old.name == *name);
         let now = dpkg::packages()?;
-        let mut remove: Vec<_> = now.iter().map(|package| package.name.clone()).collect();
+        let mut remove: Vec<_> = now.iter().map(|package| package.name.to_string()).collect();
         remove.retain(|name| is_new(name) && (names::is_of_family(name) || added.contains(name)));
         let debs = files::list(FOLDER).into_iter().filter(|path| *path != database_copy());
         apt.run(&Transaction {

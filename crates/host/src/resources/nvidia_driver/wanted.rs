@@ -80,7 +80,8 @@ impl Wanted {
         };
         let mut leftovers: Vec<_> = installed.members().into_iter().filter(is_foreign).collect();
         leftovers.retain(|package| {
-            !package.name.starts_with(names::PINNING) && !self.layout.others.contains(&package.name)
+            !package.name.starts_with(names::PINNING)
+                && !self.layout.others.contains(&package.name.to_string())
         });
         leftovers.extend(installed.0.iter().filter(pins_elsewhere));
         leftovers
@@ -153,12 +154,12 @@ impl Wanted {
     pub fn routes(&self, installed: Installed, available: &[Available]) -> Result<Vec<Route>> {
         let choice = self.choose(installed, available)?;
         let mut leftovers = self.leftovers(installed, choice.release);
-        let old_names: Vec<_> = leftovers.iter().map(|package| package.name.clone()).collect();
+        let old_names: Vec<_> = leftovers.iter().map(|package| package.name.to_string()).collect();
         leftovers.retain(|package| !names::is_module_package(&package.name));
         let renamed: Vec<_> = leftovers.iter().map(|package| self.successors(package)).collect();
         leftovers.retain(|package| !names::is_tied_to_modules(&package.name));
         let same_name: Vec<_> =
-            leftovers.iter().map(|package| vec![package.name.clone()]).collect();
+            leftovers.iter().map(|package| vec![package.name.to_string()]).collect();
 
         let route = |carried: &[Part]| {
             let parts = self.layout.required().chain(&self.layout.optional).chain(carried);
