@@ -27,7 +27,7 @@ def options() -> argparse.Namespace:
     parser.add_argument("--large-hosts", type=int, default=250)
     parser.add_argument("--memory-hosts", type=int, default=100)
     parser.add_argument("--mebibytes", type=int, default=32, help="of the file that `memory` sends")
-    parser.add_argument("--runs", type=int, default=15, help="for each median; `first` and `large` take at most 3")
+    parser.add_argument("--runs", type=int, default=15, help="for each median; `first` takes at most 3")
     parsed = parser.parse_intermixed_args()
     for unknown in set(parsed.parts) - set(PARTS):
         parser.error(f"there is no part {unknown}; choose from {', '.join(PARTS)}")
@@ -193,7 +193,7 @@ def large(hosts: Lab) -> None:
     if result["exit_code"]:
         failed = [task for host in result["hosts"] for task in host["tasks"] if "error" in task]
         raise SystemExit(f"it exited with {result['exit_code']}: {(lost + failed)[:3]}")
-    packages(hosts, FEW_RUNS)
+    packages(hosts, OPTIONS.runs)
 
 
 def memory(hosts: Lab) -> None:

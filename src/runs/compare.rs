@@ -7,7 +7,7 @@ use fabprov_model::error::{Error, Result};
 use fabprov_model::stat::Stat;
 use fabprov_validate::fabric::Moved;
 use fabprov_validate::metric::Metric;
-use fabprov_validate::{Conditions, Measurement, Subject, Validation};
+use fabprov_validate::{Conditions, Measurement, Subject, Validation, scaled};
 use serde::{Deserialize, Serialize};
 
 use super::{Difference, Run};
@@ -114,10 +114,12 @@ impl FigureChange {
 impl fmt::Display for FigureChange {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let Self { label, before, after, .. } = self;
-        let magnitude = before.min(*after).log10().floor();
+        let (scale, unit) = scaled(before.max(*after), self.key.metric.unit());
+        let (before, after) = (before * scale, after * scale);
+        let magnitude = before.min(after).log10().floor();
         let decimals =
             if magnitude.is_finite() { (2.0 - magnitude).clamp(0.0, 9.0) as usize } else { 0 };
-        let (unit, percent) = (self.key.metric.unit(), self.change * 100.0);
+        let percent = self.change * 100.0;
         write!(f, "{label} {before:.decimals$} → {after:.decimals$} {unit} ({percent:+.0}%)")
     }
 }

@@ -144,13 +144,13 @@ impl Measurement {
         format!("{}{operation}{memory}{sustained}{loopback}", self.metric.label())
     }
 
-    /// `the floor is 48 (its source)`.
+    /// `the floor is 48 (its source)`. It has a unit wherever the measurement may be shown in another.
     pub fn limit(&self) -> Option<String> {
         let (floor, lower) = (self.floor.as_ref()?, self.metric.lower_is_better());
         let kind = if lower { "ceiling" } else { "floor" };
-        let value = match scaled(floor.value, self.metric.unit()) {
-            (1.0, _) => figure(floor.value),
-            (scale, unit) => format!("{} {unit}", figure(floor.value * scale)),
+        let value = match [floor.value, self.stat.median].map(|it| scaled(it, self.metric.unit())) {
+            [(1.0, _), (1.0, _)] => figure(floor.value),
+            [(scale, unit), _] => format!("{} {unit}", figure(floor.value * scale)),
         };
         Some(format!("the {kind} is {value} ({})", floor.source))
     }
@@ -195,6 +195,20 @@ pub fn size(bytes: usize) -> String {
 
 #[cfg(test)]
 mod tests {
+    use super::*;
+
+    #[test]
+    fn a_floor_names_its_unit_unless_the_measurement_has_the_same() {
+        let limit = |median, value| {
+            let (metric, stat) = (Metric::RdmaWriteHost, Stat { median, ..Stat::default() });
+            let plain = Measurement::new(metric, Subject::Fleet, Conditions::default(), stat);
+            Measurement { floor: Some(Floor { value, source: "set".into() }), ..plain }.limit()
+        };
+        assert_eq!(limit(196.0, 360.0).unwrap(), "the floor is 360 (set)");
+        assert_eq!(limit(0.16, 2.25).unwrap(), "the floor is 2.25 Gb/s (set)");
+        assert_eq!(limit(0.001, 0.002).unwrap(), "the floor is 2 Mb/s (set)");
+    }
+
     #[test]
     fn figures_keep_three_digits() {
         let shown = [3086.4, 400.0, 35.26, 2.5, 0.071_23, 0.0].map(super::figure);
