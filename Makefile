@@ -6,7 +6,7 @@ LAB_PACKAGES := debian-archive-keyring e2fsprogs git iproute2 mmdebstrap mount o
 TOOL_PACKAGES := prometheus-node-exporter python3-junitparser python3-future python3-jsonschema python3-attr python3-pyrsistent \
   ibsim-utils libumad2sim0 opensm libopensm9 libosmcomp5 libosmvendor5 infiniband-diags libibumad3 libibmad5 libibnetdisc5 \
   lldpd libsnmp40 libsensors5 libpci3 libevent-2.1-7 libxml2 libicu72 libreadline8 libbsd0 libwrap0
-LINT_PACKAGES := python3-venv shellcheck
+LINT_PACKAGES := git python3-venv shellcheck
 
 # $(call install,PACKAGES) leaves apt alone when all of them are there.
 install = @missing=$$(for package in $(1); do \
