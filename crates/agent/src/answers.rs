@@ -1,10 +1,9 @@
 //! The answer to each request. One that has none here does not compile.
 
-use std::pin::pin;
 use std::sync::Arc;
 use std::time::Duration;
 
-use fabprov_host::facts::{self, Facts, Snapshot, health};
+use fabprov_host::facts::{self, Facts, PackageList, Snapshot, health};
 use fabprov_host::resources::{Converged, Diff, Offer, Step};
 use fabprov_host::system::process::{Progress, Runner};
 use fabprov_host::system::read_value;
@@ -13,9 +12,8 @@ use fabprov_model::error::{ErrorKind, Result};
 use fabprov_protocol::{Holder, JobEnd, Journals, Notice, Reply, Request, Rpc, build_id, request};
 use serde::de::DeserializeOwned;
 use tokio::sync::Semaphore;
-use tokio::time::timeout;
 
-use crate::context::{Agent, Caller, Context, blocking, blocking_within};
+use crate::context::{Agent, Caller, Context, blocking, within};
 use crate::other_user::Work;
 use crate::{journal, other_user, shared_home};
 
@@ -54,29 +52,30 @@ async fn read<T: Send + 'static>(
     context: &Context,
     work: impl FnOnce() -> T + Send + 'static,
 ) -> Result<T> {
-    blocking_within(context.time_limit, || Ok(work())).await
+    within(context.time_limit, blocking(|| Ok(work()))).await
+}
+
+async fn in_its_turn<T>(context: &Context, step: impl Future<Output = Result<T>>) -> Result<T> {
+    let _turn = context.queue(STEPS_AT_ONCE.acquire()).await;
+    within(context.time_limit + HUNG_AFTER, step).await
 }
 
 async fn run_step<T: Send + 'static>(
     context: &Context,
     work: impl FnOnce(&Agent, Progress) -> Result<T> + Send + 'static,
 ) -> Result<T> {
-    let _turn = context.queue(STEPS_AT_ONCE.acquire()).await;
     let (agent, progress) = (context.agent.clone(), context.progress());
-    blocking_within(context.time_limit + HUNG_AFTER, move || work(&agent, progress)).await
+    in_its_turn(context, blocking(move || work(&agent, progress))).await
 }
 
-/// Most looks at a step take less time than starting a thread. So they go one after another, and
-/// share a thread, but none holds up the next for longer than a moment.
-async fn in_single_file<T>(context: &Context, work: impl Future<Output = T>) -> T {
-    const MOMENT: Duration = Duration::from_millis(2);
-    static TURN: Semaphore = Semaphore::const_new(1);
-    let (turn, mut work) = (context.queue(TURN.acquire()).await, pin!(work));
-    if let Ok(done) = timeout(MOMENT, &mut work).await {
-        return done;
-    }
-    drop(turn);
-    work.await
+async fn assess(mut step: Step, context: &Context) -> Result<Diff> {
+    let (agent, progress) = (context.agent.clone(), context.progress());
+    let look = move || {
+        let will_converge = step.situation.applying;
+        agent.uploads.hand_to(&mut step, will_converge)?;
+        as_its_user(Work::Assess, &step, step.runner(progress), Step::assess)
+    };
+    in_its_turn(context, context.agent.looks.run(look)).await
 }
 
 /// `here` does the work, unless the step is for another account.
@@ -159,6 +158,14 @@ impl Serve for request::ReadSnapshot {
     }
 }
 
+impl Serve for request::ReadPackages {
+    async fn serve(self, context: &Context) -> Result<PackageList> {
+        // In line with the `apt` tasks, which would otherwise each hold a thread while this reads.
+        let look = context.agent.looks.run(move || Ok(PackageList::read(self.in_full)));
+        within(context.time_limit, look).await
+    }
+}
+
 impl Serve for request::ReadUsers {
     async fn serve(self, context: &Context) -> Result<Vec<String>> {
         read(context, move || facts::busy::users(&self.ignore)).await
@@ -215,26 +222,20 @@ impl Serve for request::ReadJournals {
 
 impl Serve for request::WriteJournal {
     async fn serve(self, context: &Context) -> Result<()> {
-        blocking_within(context.time_limit, move || journal::write(&self.0)).await
+        within(context.time_limit, blocking(move || journal::write(&self.0))).await
     }
 }
 
 impl Serve for request::Assess {
     async fn serve(self, context: &Context) -> Result<Diff> {
-        let Self(mut step) = self;
-        run_step(context, move |agent, progress| {
-            let will_converge = step.situation.applying;
-            agent.uploads.hand_to(&mut step, will_converge)?;
-            as_its_user(Work::Assess, &step, step.runner(progress), Step::assess)
-        })
-        .await
+        assess(self.0, context).await
     }
 }
 
 impl Serve for request::AssessAfter {
     async fn serve(self, context: &Context) -> Result<Option<Diff>> {
-        // The request loop has waited for those before it.
-        in_single_file(context, request::Assess(self.step).serve(context)).await.map(Some)
+        // `LookAhead` has waited for those before it.
+        assess(self.step, context).await.map(Some)
     }
 }
 

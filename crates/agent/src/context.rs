@@ -6,13 +6,14 @@ use std::time::Duration;
 
 use fabprov_host::system::process::Progress;
 use fabprov_model::error::{Context as _, Error, ErrorKind, Result};
-use fabprov_protocol::{Answer, HEARTBEAT, Notice, Outbox, Reply, Request};
+use fabprov_protocol::{Answer, Client, HEARTBEAT, Notice, Outbox, Reply, Request};
 use tokio::time::timeout;
 
 use crate::jobs::Jobs;
 use crate::lock::Locks;
 use crate::receipts::Receipts;
 use crate::root::RootAgent;
+use crate::single_file::SingleFile;
 use crate::uploads::Uploads;
 use crate::workers::Workers;
 
@@ -31,6 +32,7 @@ pub struct Agent {
     pub receipts: Receipts,
     pub workers: Workers,
     pub jobs: Jobs,
+    pub looks: SingleFile,
 }
 
 #[derive(Clone)]
@@ -51,16 +53,13 @@ pub async fn blocking<T: Send + 'static>(
 }
 
 /// A thread can't be ended, so one that takes longer is left behind.
-pub async fn blocking_within<T: Send + 'static>(
-    limit: Duration,
-    work: impl FnOnce() -> Result<T> + Send + 'static,
-) -> Result<T> {
+pub async fn within<T>(limit: Duration, work: impl Future<Output = Result<T>>) -> Result<T> {
     let hung = |_| {
         Error::new("it hangs past its timeout, and may still be running")
             .hint("look for a hung mount or disk in the host's `dmesg`")
             .of_kind(ErrorKind::Stalled)
     };
-    timeout(limit, blocking(work)).await.map_err(hung)?
+    timeout(limit, work).await.map_err(hung)?
 }
 
 impl Context {
@@ -90,7 +89,16 @@ impl Context {
 
     pub async fn relay(&self, request: Request) -> Result<Reply> {
         let root = self.queue(self.agent.root.client()).await?;
+        self.send_to(&root, request).await
+    }
+
+    /// Sends at once, not when awaited.
+    pub fn send_to(
+        &self,
+        root: &Client,
+        request: Request,
+    ) -> impl Future<Output = Result<Reply>> + use<> {
         let onward = self.clone();
-        root.call(request, false, move |notice| onward.notify(notice)).await
+        root.call(request, false, move |notice| onward.notify(notice))
     }
 }

@@ -7,11 +7,13 @@ mod context;
 mod jobs;
 mod journal;
 mod lock;
+mod look_ahead;
 mod other_user;
 mod receipts;
 mod root;
 mod server;
 mod shared_home;
+mod single_file;
 mod uploads;
 mod workers;
 

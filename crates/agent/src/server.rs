@@ -1,7 +1,6 @@
 //! The request loop.
 
 use std::cell::Cell;
-use std::collections::HashMap;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
@@ -11,22 +10,16 @@ use futures_util::StreamExt;
 use nix::unistd::Uid;
 use serde::Deserialize;
 use tokio::io::{AsyncRead, AsyncWrite};
-use tokio::sync::watch;
 use tokio::task::JoinSet;
 use tokio::time::timeout;
 use tokio_util::io::InspectReader;
 
 use crate::answers::answer;
 use crate::context::{Agent, Caller, Context};
+use crate::look_ahead::LookAhead;
 
 /// After this long without a byte, the link is taken for dead. TCP itself may need hours.
 const SILENCE_LIMIT: Duration = Duration::from_secs(6 * HEARTBEAT.as_secs());
-
-/// A drift check's answers wait this long, so that many leave in one SSH packet.
-const GATHERING: Duration = Duration::from_millis(1);
-
-/// Whether an assessment found nothing to change; `None` until it ends.
-type Clean = watch::Receiver<Option<bool>>;
 
 pub async fn serve(
     caller: Caller,
@@ -37,7 +30,7 @@ pub async fn serve(
     let (outbox, writing) = Outbox::spawn(output);
     let last_heard = Cell::new(Instant::now());
     let mut frames = raw_frames(InspectReader::new(input, |_| last_heard.set(Instant::now())));
-    let mut assessments: HashMap<String, Clean> = HashMap::new();
+    let mut look_ahead = LookAhead::default();
     let mut running = JoinSet::new();
     loop {
         let frame = match timeout(HEARTBEAT, frames.next()).await {
@@ -47,7 +40,7 @@ pub async fn serve(
             }
             _ => break,
         };
-        let Call { id, as_root, mut request } = match serde_json::from_slice(&frame) {
+        let Call { id, as_root, request } = match serde_json::from_slice(&frame) {
             Ok(call) => call,
             Err(why) => {
                 let Ok(Header { id }) = serde_json::from_slice(&frame) else { break };
@@ -55,12 +48,6 @@ pub async fn serve(
                 continue;
             }
         };
-        let (verdict, clean) = watch::channel(None);
-        let mut earlier = Vec::new();
-        if let Request::AssessAfter(assess) = &mut request {
-            earlier.extend(assess.after.drain(..).map(|task| assessments.get(&task).cloned()));
-            assessments.insert(assess.name.clone(), clean);
-        }
         let context = Context {
             agent: agent.clone(),
             caller,
@@ -69,20 +56,13 @@ pub async fn serve(
             is_for_root: as_root && !Uid::effective().is_root(),
             time_limit: request.time_limit(),
         };
-        running.spawn(async move {
-            let result = if context.queue(all_clean(earlier)).await {
-                answer(request, &context).await
-            } else {
-                Ok(Reply::AssessAfter(None))
-            };
-            let is_clean = matches!(&result, Ok(Reply::AssessAfter(Some(diff))) if diff.is_clean());
-            verdict.send_replace(Some(is_clean));
-            // Root's agent does not wait, as the next question may depend on its answer.
-            if is_clean && caller == Caller::Controller {
-                tokio::time::sleep(GATHERING).await;
-            }
-            send_result(&context.outbox, id, result);
-        });
+        let outbox = outbox.clone();
+        if let Request::AssessAfter(request) = request {
+            let answering = look_ahead.ask(request, context);
+            running.spawn(async move { send_result(&outbox, id, answering.await) });
+        } else {
+            running.spawn(async move { send_result(&outbox, id, answer(request, &context).await) });
+        }
         while running.try_join_next().is_some() {}
     }
     agent.workers.stop_all();
@@ -112,16 +92,6 @@ fn send_result(outbox: &Outbox, id: u64, result: Result<Reply>) {
     if let Err(too_long) = outbox.send(&Answer::Done { id, result: result.map(Box::new) }) {
         let _ = outbox.send(&Answer::Done { id, result: Err(too_long) });
     }
-}
-
-async fn all_clean(assessments: Vec<Option<Clean>>) -> bool {
-    for assessment in assessments {
-        let Some(mut assessment) = assessment else { return false };
-        if !assessment.wait_for(Option::is_some).await.is_ok_and(|clean| *clean == Some(true)) {
-            return false;
-        }
-    }
-    true
 }
 
 #[cfg(test)]

@@ -23,6 +23,9 @@ pub struct Details {
     pub output: Option<String>,
     #[serde(default, skip_serializing_if = "ErrorKind::is_other")]
     pub kind: ErrorKind,
+    /// With [`ErrorKind::NeedsUpload`], the hashes of the files.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub uploads: Vec<String>,
 }
 
 /// The failures that code acts on. The message is for people, and no code reads it.
@@ -80,6 +83,11 @@ impl Error {
     pub fn of_kind(mut self, kind: ErrorKind) -> Self {
         self.0.kind = kind;
         self
+    }
+
+    pub fn needing_uploads(mut self, hashes: Vec<String>) -> Self {
+        self.0.uploads = hashes;
+        self.of_kind(ErrorKind::NeedsUpload)
     }
 
     pub fn is(&self, kind: ErrorKind) -> bool {

@@ -1,6 +1,6 @@
 //! The frames that cross the wire, and what ties each request to its answer.
 
-use fabprov_host::facts::{Facts, Snapshot, health};
+use fabprov_host::facts::{Facts, PackageList, Snapshot, health};
 use fabprov_host::resources::{Converged, Diff, Offer};
 use fabprov_model::bench::{AnyAnswer, Outcome};
 use fabprov_model::error::{Error, ErrorKind, Result};
@@ -78,6 +78,7 @@ macro_rules! with_requests {
             Ping -> (),
             ReadFacts -> Facts,
             ReadSnapshot -> Snapshot,
+            ReadPackages -> PackageList,
             ReadUsers -> Vec<String>,
             ReadHostKey -> Option<String>,
             ReadHealth -> health::Readings,

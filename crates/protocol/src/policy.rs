@@ -60,6 +60,7 @@ impl Request {
             | Self::Ping(_)
             | Self::ReadFacts(_)
             | Self::ReadSnapshot(_)
+            | Self::ReadPackages(_)
             | Self::ReadUsers(_)
             | Self::ReadHostKey(_)
             | Self::ReadHealth(_)

@@ -23,6 +23,12 @@ pub struct ReadFacts;
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct ReadSnapshot(pub Scope);
 
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct ReadPackages {
+    /// Otherwise only the list's hash is sent.
+    pub in_full: bool,
+}
+
 /// Who is using the host, other than the programs in `ignore`: one line for each.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct ReadUsers {

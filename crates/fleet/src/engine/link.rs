@@ -9,7 +9,7 @@ use fabprov_host::facts::rails::Source;
 use fabprov_host::facts::{Facts, Scope};
 use fabprov_host::system;
 use fabprov_model::error::Result;
-use fabprov_protocol::request::{ReadJournals, ReadSnapshot};
+use fabprov_protocol::request::ReadJournals;
 use fabprov_protocol::{Holder, Journals};
 
 use crate::config::Host;
@@ -145,8 +145,7 @@ impl<'a> Link<'a> {
     }
 
     pub async fn snapshot(&self) -> Result<StateId> {
-        let snapshot = self.handle.call(ReadSnapshot(self.watched.clone())).await?;
-        Ok(self.shared.states.borrow_mut().add(snapshot))
+        States::read(&self.shared.states, &self.handle, &self.watched).await
     }
 }
 

@@ -1,9 +1,10 @@
 //! This machine as a host, with no SSH.
 
+use std::cell::RefCell;
+
 use fabprov_host::facts::{Facts, Scope};
 use fabprov_host::system;
 use fabprov_model::error::Result;
-use fabprov_protocol::request::ReadSnapshot;
 
 use super::link::complete_hcas;
 use crate::profiles::Profiles;
@@ -17,8 +18,8 @@ pub async fn local(
     connector: &Connector,
 ) -> Result<(HostReport, Target, States)> {
     let handle = connector.through(&system::hostname(), Local::default());
-    let mut states = States::default();
-    let state = Some(states.add(handle.call(ReadSnapshot(Scope::default())).await?));
+    let states = RefCell::default();
+    let state = Some(States::read(&states, &handle, &Scope::default()).await?);
     let mut facts = Facts::clone(&handle.facts());
     complete_hcas(&mut facts, None, profiles);
     let name = facts.hostname.clone();
@@ -39,6 +40,6 @@ pub async fn local(
             daemons: Vec::new(),
             unit: None,
         },
-        states,
+        states.into_inner(),
     ))
 }

@@ -2,6 +2,7 @@
 //! the link drops, takes the host's lock again, and gives the agent the sudo password and the files
 //! that it asks for. Every call ends by a deadline.
 
+use std::collections::BTreeSet;
 use std::collections::HashSet;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
@@ -182,6 +183,10 @@ impl Handle {
         journals
     }
 
+    pub fn is_held_as_root(&self) -> bool {
+        matches!(*self.0.holder.lock(), Some((_, true)))
+    }
+
     /// Hangs up, and connects afresh until `is_wanted` accepts the host's facts.
     pub async fn await_boot(
         &self,
@@ -314,10 +319,12 @@ impl Handle {
             session.send(SudoPassword(password).into(), &CallOptions::default()).await?;
             reply = send(request.clone()).await;
         }
-        if asks(&reply, ErrorKind::NeedsUpload)
-            && let Some(step) = request.step()
+        if let (Err(error), Some(step)) = (&reply, request.step())
+            && error.is(ErrorKind::NeedsUpload)
         {
-            let files = step.spec.resource().needed_uploads();
+            let mut wanted: BTreeSet<_> = error.details().uploads.iter().collect();
+            let mut files = step.spec.resource().needed_uploads();
+            files.retain(|file| wanted.remove(&file.sha256));
             for file in files {
                 upload(&step.situation.task, file, send).await?;
             }

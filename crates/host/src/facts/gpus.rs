@@ -4,6 +4,7 @@ use std::path::Path;
 
 use serde::{Deserialize, Serialize};
 
+use super::pci::{Bus, Device};
 use super::sysfs;
 
 const NVIDIA: u32 = 0x10de;
@@ -52,38 +53,29 @@ impl Gpu {
 }
 
 /// NVIDIA's devices of the class "other bridge".
-pub fn count_nvswitches(root: &Path) -> usize {
-    let devices = root.join("sys/bus/pci/devices");
-    let is_nvswitch = |pci: &String| {
-        sysfs::hex(devices.join(pci).join("vendor")) == Some(NVIDIA)
-            && sysfs::hex(devices.join(pci).join("class")) == Some(0x06_8000)
-    };
-    sysfs::names(&devices).into_iter().filter(is_nvswitch).count()
+pub fn count_nvswitches(bus: &Bus) -> usize {
+    bus.made_by(NVIDIA).filter(|device| device.class() == Some(0x06_8000)).count()
 }
 
 /// In PCI bus order, which is how nvidia-smi numbers them.
 pub fn read(root: &Path) -> Vec<Gpu> {
-    let devices = root.join("sys/bus/pci/devices");
-    sysfs::names(&devices)
-        .into_iter()
-        .filter_map(|pci| {
-            let device = devices.join(&pci);
-            if sysfs::hex(device.join("vendor"))? != NVIDIA
-                || sysfs::hex(device.join("class"))? >> 16 != DISPLAY_CLASS
-            {
-                return None;
-            }
-            let information = root.join("proc/driver/nvidia/gpus").join(&pci).join("information");
-            let information = sysfs::text(information).unwrap_or_default();
-            Some(Gpu {
-                model: field(&information, "Model"),
-                vbios: field(&information, "Video BIOS"),
-                device_id: sysfs::hex(device.join("device")).unwrap_or(0) as u16,
-                numa_node: sysfs::number(device.join("numa_node")),
-                pci,
-            })
-        })
-        .collect()
+    on(&Bus::read(root), root)
+}
+
+pub fn on(bus: &Bus, root: &Path) -> Vec<Gpu> {
+    let is_gpu = |device: &&Device| device.class().is_some_and(|it| it >> 16 == DISPLAY_CLASS);
+    let describe = |Device { address, folder, .. }: &Device| {
+        let information = root.join("proc/driver/nvidia/gpus").join(address).join("information");
+        let information = sysfs::text(information).unwrap_or_default();
+        Gpu {
+            model: field(&information, "Model"),
+            vbios: field(&information, "Video BIOS"),
+            device_id: sysfs::hex(folder.join("device")).unwrap_or(0) as u16,
+            numa_node: sysfs::number(folder.join("numa_node")),
+            pci: address.clone(),
+        }
+    };
+    bus.made_by(NVIDIA).filter(is_gpu).map(describe).collect()
 }
 
 /// The driver prints `Unknown` or `??.??` until something has opened the GPU.

@@ -7,6 +7,7 @@ pub mod gpus;
 pub mod health;
 pub mod nccl;
 mod network;
+pub mod pci;
 pub mod ports;
 pub mod rails;
 mod secure_boot;
@@ -20,7 +21,7 @@ use std::path::{Path, PathBuf};
 pub use network::Network;
 pub use secure_boot::SecureBoot;
 use serde::{Deserialize, Serialize};
-pub use snapshot::{Listing, Scope, Section, Snapshot, Values};
+pub use snapshot::{Listing, PackageList, Scope, Section, Snapshot, Values};
 
 use crate::system;
 use crate::system::modules::Options;
@@ -123,15 +124,16 @@ impl Facts {
 
     /// Only the GPUs, the adapters and how they are joined.
     pub fn of_hardware(root: &Path, home: &Path, env: &BTreeMap<String, String>) -> Self {
-        let (gpus, ports) = (gpus::read(root), ports::read(root));
+        let bus = pci::Bus::read(root);
+        let (gpus, ports) = (gpus::on(&bus, root), ports::read(root));
         let nccl = nccl::read(root, home, env);
         let layout = rails::read(root, &gpus, &ports, &nccl);
         let hcas = layout.hcas(gpus.len());
         Self {
             cloud: cloud::read(root),
             product: cloud::product(root),
-            nvswitches: gpus::count_nvswitches(root),
-            idle_adapters: ports::idle_adapters(root, &ports),
+            nvswitches: gpus::count_nvswitches(&bus),
+            idle_adapters: ports::idle_adapters(&bus, &ports),
             hcas_source: layout.source.clone().filter(|_| !hcas.is_empty()),
             hcas,
             layout,

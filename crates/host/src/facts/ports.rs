@@ -6,6 +6,7 @@ use std::path::Path;
 use fabprov_model::ports::{CLASS, MELLANOX};
 pub use fabprov_model::ports::{LinkLayer, Port, State};
 
+use super::pci::{Bus, Device};
 use super::sysfs;
 
 /// In natural order: `mlx5_2` comes before `mlx5_10`.
@@ -51,17 +52,14 @@ pub fn read(root: &Path) -> Vec<Port> {
 }
 
 /// NVIDIA's network adapters that have no RDMA port, except those that are given to a guest.
-pub fn idle_adapters(root: &Path, ports: &[Port]) -> Vec<String> {
+pub fn idle_adapters(bus: &Bus, ports: &[Port]) -> Vec<String> {
     const NETWORK_CLASS: u32 = 0x02;
-    let devices = root.join("sys/bus/pci/devices");
-    let is_idle = |pci: &String| {
-        let device = devices.join(pci);
-        sysfs::hex(device.join("vendor")) == Some(MELLANOX.into())
-            && sysfs::hex(device.join("class")).is_some_and(|class| class >> 16 == NETWORK_CLASS)
-            && !device.join("driver").read_link().is_ok_and(|driver| driver.ends_with("vfio-pci"))
-            && !ports.iter().any(|port| port.pci.as_ref() == Some(pci))
+    let is_idle = |device: &&Device| {
+        device.class().is_some_and(|class| class >> 16 == NETWORK_CLASS)
+            && !device.folder.join("driver").read_link().is_ok_and(|it| it.ends_with("vfio-pci"))
+            && !ports.iter().any(|port| port.pci.as_ref() == Some(&device.address))
     };
-    sysfs::names(&devices).into_iter().filter(is_idle).collect()
+    bus.made_by(MELLANOX.into()).filter(is_idle).map(|device| device.address.clone()).collect()
 }
 
 /// The `ACTIVE` of `4: ACTIVE`.

@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 
 use super::{Nvidia, Os, gpus, ports};
 use crate::system::files::HostPath;
-use crate::system::{dpkg, files, modules, python, read_value};
+use crate::system::{dpkg, files, modules, python, read_value, sha256};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
@@ -47,6 +47,27 @@ impl Listing {
     }
 }
 
+/// The [`Section::Package`] of a host. It is asked for apart from the rest, as its hash is enough
+/// when another host has sent the same list.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct PackageList {
+    pub sha256: String,
+    pub listing: Option<Listing>,
+}
+
+impl PackageList {
+    pub fn read(in_full: bool) -> Self {
+        let mut listing = Listing::default();
+        for package in dpkg::packages().unwrap_or_default().iter() {
+            match package.held {
+                true => listing.add(&package.name, &format!("{} (held)", package.version)),
+                false => listing.add(&package.name, &package.version),
+            }
+        }
+        Self { sha256: sha256(&listing.0), listing: in_full.then_some(listing) }
+    }
+}
+
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Snapshot(pub BTreeMap<Section, Listing>);
 
@@ -63,6 +84,7 @@ impl Snapshot {
         self.0.entry(section).or_default().add(name, value);
     }
 
+    /// All but the [`PackageList`].
     pub fn read(scope: &Scope) -> Self {
         let (root, mut snapshot) = (Path::new("/"), Self::default());
         let mut add = |section, name: &str, value: &str| snapshot.add(section, name, value);
@@ -92,14 +114,6 @@ impl Snapshot {
         }
         for port in &ports::read(root) {
             add(Section::Port, &port.name(), &port.to_string());
-        }
-        for package in dpkg::packages().unwrap_or_default().iter() {
-            match package.held {
-                true => {
-                    add(Section::Package, &package.name, &format!("{} (held)", package.version))
-                }
-                false => add(Section::Package, &package.name, &package.version),
-            }
         }
         if let Some(toolkit) =
             Path::new("/usr/local/cuda").canonicalize().ok().filter(|real| !real.ends_with("cuda"))

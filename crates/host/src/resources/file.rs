@@ -14,7 +14,7 @@ use super::{
 use crate::system::files;
 use crate::system::files::{Attributes, HostPath, IoContext, Mode, Owner};
 
-/// A `source` up to this size is fetched for a plan too, where it differs, to show its diff.
+/// What differs of a `source` is fetched for a plan too, up to this size, to show its diff.
 const MAX_SHOWN_BYTES: u64 = 1 << 20;
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -98,9 +98,12 @@ pub enum Content {
     NotSent,
 }
 
+#[derive(Default)]
 pub struct State {
     folders: Vec<Entry>,
     files: Vec<(Entry, Content)>,
+    /// The files of `source` that the host does not have in place.
+    differing: Vec<Upload>,
 }
 
 fn compare(path: &Path, new: Arc<Vec<u8>>) -> Result<Content> {
@@ -108,43 +111,16 @@ fn compare(path: &Path, new: Arc<Vec<u8>>) -> Result<Content> {
     Ok(if old.as_ref() == Some(&new) { Content::Right } else { Content::Differs { old, new } })
 }
 
-/// With `fetch`, content that differs is asked for even in a plan.
-fn compare_upload(
-    entry: &Entry,
-    source: &Upload,
-    fetch: bool,
-    situation: &Situation,
-) -> Result<Content> {
-    let path = &entry.path;
-    let is_file = entry.metadata.as_ref().is_some_and(Metadata::is_file);
-    if is_file && source.is_at(path).at("read", path)? {
-        return Ok(Content::Right);
-    }
-    // Reading says what is wrong with anything but a regular file.
-    if entry.metadata.is_some() && !is_file {
-        files::read(path)?;
-    }
-    match situation.received.get(&source.sha256) {
-        Some(content) => compare(path, content.clone()),
-        None if fetch => Err(Upload::wanted()),
-        None => Ok(Content::NotSent),
-    }
-}
-
 impl File {
-    fn is_small(&self) -> bool {
-        self.uploads().iter().map(|upload| upload.size).sum::<u64>() <= MAX_SHOWN_BYTES
-    }
-
     fn observe_folder(
         &self,
         top: Entry,
         members: &[Member],
         situation: &Situation,
     ) -> Result<State> {
-        let (root, owner, fetch) = (top.path.clone(), top.wanted.owner, self.is_small());
+        let (root, owner) = (top.path.clone(), top.wanted.owner);
         let of_folders = Attributes { mode: None, owner };
-        let mut state = State { folders: Vec::new(), files: Vec::new() };
+        let mut state = State::default();
         state.add_folder(Entry { wanted: of_folders, ..top })?;
         for member in members {
             let path = root.join(&member.name);
@@ -165,8 +141,7 @@ impl File {
             });
             let mode = self.mode.or((member.executable && lacks_execute).then_some(Mode(runnable)));
             let entry = Entry { path, metadata, wanted: Attributes { mode, owner } };
-            let content = compare_upload(&entry, upload, fetch, situation)?;
-            state.files.push((entry, content));
+            state.add_upload(entry, upload, situation)?;
         }
         Ok(state)
     }
@@ -200,6 +175,31 @@ impl File {
 }
 
 impl State {
+    fn add_upload(&mut self, entry: Entry, source: &Upload, situation: &Situation) -> Result<()> {
+        let path = &entry.path;
+        let is_file = entry.metadata.as_ref().is_some_and(Metadata::is_file);
+        // Reading says what is wrong with anything but a regular file.
+        if entry.metadata.is_some() && !is_file {
+            files::read(path)?;
+        }
+        let content = if is_file && source.is_at(path).at("read", path)? {
+            Content::Right
+        } else {
+            self.differing.push(source.clone());
+            let received = situation.received.get(&source.sha256);
+            received.map_or(Ok(Content::NotSent), |content| compare(path, content.clone()))?
+        };
+        self.files.push((entry, content));
+        Ok(())
+    }
+
+    fn ask_for_uploads(&self) -> Result<()> {
+        if self.files.iter().any(|(_, content)| matches!(content, Content::NotSent)) {
+            return Err(Upload::wanted(&self.differing));
+        }
+        Ok(())
+    }
+
     fn add_folder(&mut self, folder: Entry) -> Result<()> {
         if folder.metadata.as_ref().is_some_and(|found| !found.is_dir()) {
             return Err(Error::new(format!("{} is not a folder", folder.path.display()))
@@ -248,18 +248,23 @@ impl Resource for File {
 
     fn observe(&self, Context { situation, .. }: &Context) -> Result<State> {
         let entry = Entry::read(&self.path, self.state, self.mode, self.owner.as_deref())?;
-        let content = match (self.content.as_ref().or(self.template.as_ref()), &self.source) {
-            _ if self.state == Presence::Absent => Content::Right,
-            (Some(text), _) => compare(&entry.path, Arc::new(text.clone().into_bytes()))?,
-            (None, None) => Content::Right,
-            (None, Some(Source::File(upload))) => {
-                compare_upload(&entry, upload, self.is_small(), situation)?
+        let mut state = State::default();
+        match (self.content.as_ref().or(self.template.as_ref()), &self.source) {
+            _ if self.state == Presence::Absent => state.files.push((entry, Content::Right)),
+            (Some(text), _) => {
+                let content = compare(&entry.path, Arc::new(text.clone().into_bytes()))?;
+                state.files.push((entry, content));
             }
+            (None, None) => state.files.push((entry, Content::Right)),
+            (None, Some(Source::File(upload))) => state.add_upload(entry, upload, situation)?,
             (None, Some(Source::Folder(members))) => {
-                return self.observe_folder(entry, members, situation);
+                state = self.observe_folder(entry, members, situation)?;
             }
-        };
-        Ok(State { folders: Vec::new(), files: vec![(entry, content)] })
+        }
+        if state.differing.iter().map(|upload| upload.size).sum::<u64>() <= MAX_SHOWN_BYTES {
+            state.ask_for_uploads()?;
+        }
+        Ok(state)
     }
 
     fn diff(&self, state: &State, _: &Situation) -> Result<Diff> {
@@ -282,10 +287,7 @@ impl Resource for File {
     }
 
     fn prepare(&self, state: &State, _: &Context) -> Result<Option<String>> {
-        if state.files.iter().any(|(_, content)| matches!(content, Content::NotSent)) {
-            return Err(Upload::wanted());
-        }
-        Ok(None)
+        state.ask_for_uploads().map(|()| None)
     }
 
     fn apply(&self, _: &State, diff: &Diff, context: &Context) -> Result<Outputs> {

@@ -7,7 +7,7 @@ use std::io::{self, Read};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use fabprov_model::error::{Error, ErrorKind};
+use fabprov_model::error::Error;
 use serde::{Deserialize, Serialize};
 use sha2::{Digest, Sha256};
 
@@ -46,7 +46,8 @@ impl Upload {
     }
 
     /// The controller answers this error by sending the content, and asking again.
-    pub(super) fn wanted() -> Error {
-        Error::new("the host was not sent the file's content").of_kind(ErrorKind::NeedsUpload)
+    pub(super) fn wanted(uploads: &[Self]) -> Error {
+        let hashes = uploads.iter().map(|upload| upload.sha256.clone()).collect();
+        Error::new("the host was not sent the file's content").needing_uploads(hashes)
     }
 }

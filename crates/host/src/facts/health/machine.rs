@@ -10,6 +10,7 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 
 use super::{Imex, KernelLog, Link, PciDevice, Reading, imex, links, pci, under};
+use crate::facts::pci::Bus;
 use crate::facts::stack::Stack;
 use crate::facts::{gpus, ports, sysfs};
 use crate::system::modules::{Config, Options};
@@ -58,13 +59,14 @@ pub struct Machine {
 
 impl Machine {
     pub fn read(root: &Path, watch: Duration) -> Self {
-        let (gpus, ports) = (gpus::read(root), ports::read(root));
+        let bus = Bus::read(root);
+        let (gpus, ports) = (gpus::on(&bus, root), ports::read(root));
         std::thread::scope(|scope| {
             let links = scope.spawn(|| links::read(root, &ports, watch));
             let devices = gpus.iter().map(|gpu| gpu.pci.as_str());
             let devices = devices.chain(ports.iter().filter_map(|port| port.pci.as_deref()));
             let (stack, exists) = (Stack::read(root), |path: &str| root.join(path).exists());
-            let nvswitches = gpus::count_nvswitches(root);
+            let nvswitches = gpus::count_nvswitches(&bus);
             Self {
                 is_virtual: is_virtual(root),
                 is_container: is_container(root),

@@ -6,6 +6,7 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 
 use super::{imex, machine, pci};
+use crate::facts::pci::Bus;
 use crate::facts::stack::Stack;
 use crate::facts::{gpus, ports};
 
@@ -34,7 +35,8 @@ fn pending(root: &Path) -> Vec<String> {
             pending.push(format!("the driver of adapter {controller}"));
         }
     }
-    if gpus::read(root).is_empty() {
+    let bus = Bus::read(root);
+    if gpus::on(&bus, root).is_empty() {
         return pending;
     }
     let stack = Stack::read(root);
@@ -42,7 +44,7 @@ fn pending(root: &Path) -> Vec<String> {
         pending.push("the NVIDIA driver".into());
     }
     if stack.fabric_manager.is_some()
-        && crate::facts::gpus::count_nvswitches(root) > 0
+        && gpus::count_nvswitches(&bus) > 0
         && !machine::fabric_manager_runs(root)
     {
         pending.push("Fabric Manager".into());

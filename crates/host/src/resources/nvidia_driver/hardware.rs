@@ -1,12 +1,11 @@
 //! What a host's GPUs need of the driver. It is read from the PCI bus, so no driver has to be loaded.
 
-use std::path::{Path, PathBuf};
+use std::path::Path;
 
 use serde::{Deserialize, Serialize};
 
-use crate::facts::gpus::Gpu;
-use crate::facts::{gpus, sysfs};
-use crate::system::files;
+use crate::facts::gpus::{self, Gpu};
+use crate::facts::pci::{Bus, Device};
 
 const NVIDIA: u32 = 0x10de;
 const MELLANOX: u32 = 0x15b3;
@@ -58,7 +57,8 @@ pub struct Hardware {
 
 impl Hardware {
     pub fn read(root: &Path) -> Self {
-        let gpus = gpus::read(root);
+        let bus = Bus::read(root);
+        let gpus = gpus::on(&bus, root);
         let needs_open =
             |gpu: &Gpu| gpu.device_id >= FIRST_BLACKWELL || GH200.contains(&gpu.device_id);
         let only_modules = if gpus.iter().any(needs_open) {
@@ -66,32 +66,26 @@ impl Hardware {
         } else {
             gpus.iter().any(|gpu| gpu.device_id < FIRST_TURING).then_some(Modules::Proprietary)
         };
-        let has_rdma_adapter = made_by(root, MELLANOX).next().is_some();
-        Self { fabric: fabric(root, &gpus), only_modules, has_rdma_adapter }
+        let has_rdma_adapter = bus.made_by(MELLANOX).next().is_some();
+        Self { fabric: fabric(&bus, &gpus), only_modules, has_rdma_adapter }
     }
 }
 
-fn made_by(root: &Path, vendor: u32) -> impl Iterator<Item = PathBuf> {
-    let devices = files::list(root.join("sys/bus/pci/devices")).into_iter();
-    devices.filter(move |device| sysfs::hex(device.join("vendor")) == Some(vendor))
-}
-
-fn fabric(root: &Path, gpus: &[Gpu]) -> Fabric {
+fn fabric(bus: &Bus, gpus: &[Gpu]) -> Fabric {
     // Blackwell's switches are not on the bus. A ConnectX manages them, and says so in its VPD.
     let manages_switches = |device: &Path| {
         let vpd = std::fs::read(device.join("vpd")).unwrap_or_default();
         memchr::memmem::find(&vpd, b"SW_MNG").is_some()
     };
-    let is_switch = |device: &Path| {
-        sysfs::hex(device.join("class")).is_some_and(|class| class >> 8 == NVSWITCH_CLASS)
-    };
+    let is_switch =
+        |device: &Device| device.class().is_some_and(|class| class >> 8 == NVSWITCH_CLASS);
     if gpus.iter().any(|gpu| GB200_AND_GB300.contains(&gpu.device_id)) {
         Fabric::Imex
     } else if gpus.iter().any(|gpu| gpu.device_id >= FIRST_BLACKWELL)
-        && made_by(root, MELLANOX).any(|device| manages_switches(&device))
+        && bus.made_by(MELLANOX).any(|device| manages_switches(&device.folder))
     {
         Fabric::Nvlsm
-    } else if made_by(root, NVIDIA).any(|device| is_switch(&device)) {
+    } else if bus.made_by(NVIDIA).any(is_switch) {
         Fabric::Nvswitch
     } else {
         Fabric::None
