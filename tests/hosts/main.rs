@@ -15,6 +15,7 @@ mod deepep_playbook;
 mod deepep_real;
 mod deepep_suite;
 mod dialers;
+mod downloads;
 mod drain;
 mod driver_real;
 mod exec;

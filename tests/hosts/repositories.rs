@@ -1,4 +1,4 @@
-//! What comes from a URL: `apt_repository`, `apt.deb` and `download`. Also what a plan asks of apt.
+//! Packages that come from a URL: `apt_repository` and `apt.deb`. Also what a plan asks of apt.
 
 use crate::lab::Lab;
 
@@ -104,44 +104,4 @@ fn a_plan_shows_what_apt_removes_and_fails_where_apt_would() {
     lab.playbook("[tasks.a]\napt = { packages = 'nvidia-fabricmanager', hold = true }");
     lab.plan().says(&["apt also removes nvidia-fabricmanager-570"]);
     lab.converge();
-}
-
-#[test]
-fn a_download_is_checked_mended_and_unpacked_only_into_its_folder() {
-    let Some(lab) = Lab::hosts(1) else { return };
-    let host = lab.host(1);
-    lab.sh("mkdir -p served one/bin two/bin; echo 1 >one/bin/tool; echo 1 >one/old; echo 2 >two/bin/tool
-        tar -C one -czf served/1.tgz .; tar -C two -czf served/2.tgz .; tar -C two -cJf served/2.txz .
-        tar -C two/bin -Pcf served/up.tar ../bin/../../one/old
-        ln -s /tmp link; tar -cf served/link.tar link; rm link; mkdir link; touch link/out; tar -rf served/link.tar link/out");
-    let url = lab.serve_folder("files", lab.dir().join("served"));
-    let playbook = |file: &str, keys: &str| {
-        lab.playbook(&format!("[tasks.a]\ndownload = {{ url = '{url}/{file}', {keys} }}"));
-    };
-    let checksum = lab.sh("sha256sum <served/1.tgz | cut -c 1-64");
-    let checked = format!("path = '~/dl/1.tgz', mode = '0600', sha256 = '{}'", checksum.trim());
-    playbook("1.tgz", &checked);
-    lab.converge();
-    playbook("2.tgz", &checked);
-    lab.fabprov(&["plan", "--check"]).expect_code(0);
-    host.user_sh("echo mine >dl/1.tgz");
-    lab.apply(1).says(&["the SHA-256 of"]);
-    playbook("gone", &checked);
-    lab.apply(1).says(&["404"]);
-    assert_eq!(host.user_sh("cat dl/1.tgz; ls -A dl; stat -c %a dl/1.tgz"), "mine\n1.tgz\n600\n");
-
-    playbook("1.tgz", "path = '~/app', unpack = true");
-    lab.converge();
-    host.user_sh("rm app/bin/tool; touch app/mine");
-    lab.converge().says(&["app/bin/tool is missing"]);
-    playbook("2.txz", "path = '~/app', unpack = true");
-    lab.apply(1).says(&["install xz-utils"]);
-    playbook("2.tgz", "path = '~/app', unpack = true");
-    lab.converge();
-    for escaping in ["up.tar", "link.tar"] {
-        playbook(escaping, "path = '~/app', unpack = true");
-        lab.apply(1).says(&["cannot unpack"]);
-    }
-    let found = host.user_sh("cat app/bin/tool; ls -A app; test ! -e /tmp/out -a ! -e one");
-    assert_eq!(found, "2\nbin\nmine\n");
 }

@@ -13,7 +13,9 @@ use std::time::{Duration, Instant};
 
 use data_encoding::BASE64;
 use fabprov_host::resources::Step;
+use fabprov_host::system::files::{self, Attributes, Owner};
 use fabprov_host::system::process::{Child, Leftovers, Runner, Stream, Watcher};
+use fabprov_host::system::{LENT_STATE_DIR, state_dir};
 use fabprov_model::error::{Context, Error, ErrorKind, Result};
 use nix::unistd::{User, initgroups, setgid, setuid};
 use serde::de::DeserializeOwned;
@@ -111,8 +113,24 @@ fn give_up_root(user: &User) -> Result<()> {
     set_current_dir(&user.dir).or_else(|_| set_current_dir("/")).context("entering /")
 }
 
+fn lend_state_dir_unless_at_home(user: &User, work: &Work) -> Result<()> {
+    let owner = Owner { uid: user.uid.as_raw(), gid: None };
+    if user.dir.metadata().is_ok_and(|home| owner.owns(&home)) {
+        return Ok(());
+    }
+    let folder = state_dir().join("users").join(user.uid.to_string());
+    if matches!(work, Work::Converge { .. }) {
+        let attributes = Attributes { owner: Some(owner), ..Attributes::PRIVATE_FOLDER };
+        files::create_folder(&folder, &attributes)?;
+    }
+    LENT_STATE_DIR.get_or_init(|| folder);
+    Ok(())
+}
+
 fn perform(Order { work, mut step, uploads }: Order) -> Result<serde_json::Value> {
-    give_up_root(&look_up(&step)?)?;
+    let user = look_up(&step)?;
+    lend_state_dir_unless_at_home(&user, &work)?;
+    give_up_root(&user)?;
     for (hash, text) in uploads {
         let content = BASE64.decode(text.as_bytes()).context("decoding an upload")?;
         step.situation.received.insert(hash, Arc::new(content));

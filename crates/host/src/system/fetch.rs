@@ -96,22 +96,43 @@ impl Checksum {
     }
 }
 
-/// A proxy in the task's `env` outranks the one in the login's environment.
+/// The task's `env` outranks the login's environment.
+fn variable(name: &str, runner: &Runner) -> Option<String> {
+    let names = [name.to_owned(), name.to_ascii_uppercase()];
+    let own = names.iter().find_map(|name| runner.env().get(name).cloned());
+    own.or_else(|| names.iter().find_map(|name| std::env::var(name).ok()))
+}
+
+/// As curl and pip read `no_proxy`: a name also stands for all that are below it.
+fn is_exempt(host: &str, no_proxy: &str) -> bool {
+    let host = format!(".{}", host.to_ascii_lowercase());
+    let mut entries = no_proxy.split([',', ' ']).filter(|entry| !entry.is_empty());
+    entries.any(|entry| {
+        let domain = entry.trim_start_matches(['*', '.']).to_ascii_lowercase();
+        entry == "*" || host.ends_with(&format!(".{domain}"))
+    })
+}
+
+fn proxy(url: &Url, runner: &Runner) -> Result<Option<Proxy>> {
+    let uri: Uri = url.0.parse().unwrap_or_default();
+    let no_proxy = variable("no_proxy", runner).unwrap_or_default();
+    let name = format!("{}_proxy", uri.scheme_str().unwrap_or_default());
+    let address = variable(&name, runner).or_else(|| variable("all_proxy", runner));
+    let is_used = |it: &String| !it.is_empty() && !is_exempt(uri.host().unwrap_or(""), &no_proxy);
+    let proxy = address.filter(is_used).map(|address| Proxy::new(&address)).transpose();
+    proxy.with_context(|| format!("{name} is not a proxy's URL"))
+}
+
 #[expect(deprecated, reason = "aws-lc, the other provider, adds megabytes to every agent upload")]
 fn client(url: &Url, runner: &Runner) -> Result<Agent> {
     let tls = TlsConfig::builder()
         .root_certs(RootCerts::PlatformVerifier)
         .unversioned_rustls_crypto_provider(Arc::new(rustls::crypto::ring::default_provider()));
-    let mut config = Agent::config_builder()
+    let config = Agent::config_builder()
         .tls_config(tls.build())
         .timeout_connect(Some(CONNECT_LIMIT))
-        .timeout_global(Some(runner.time_left()));
-    let variable = if url.0.starts_with("https:") { "https_proxy" } else { "http_proxy" };
-    let own = runner.env().iter().find(|(name, _)| name.eq_ignore_ascii_case(variable));
-    if let Some((name, proxy)) = own {
-        let proxy = (!proxy.is_empty()).then(|| Proxy::new(proxy)).transpose();
-        config = config.proxy(proxy.with_context(|| format!("{name} is not a proxy's URL"))?);
-    }
+        .timeout_global(Some(runner.time_left()))
+        .proxy(proxy(url, runner)?);
     Ok(config.build().into())
 }
 
@@ -157,6 +178,25 @@ mod tests {
         assert_eq!(url.unwrap().to_string(), "https://files.example:8443/a.tar");
         for text in ["files.example/a", "ftp://files.example/a", "http://a b", ""] {
             assert!(Url::try_from(text.to_owned()).is_err(), "{text}");
+        }
+    }
+
+    #[test]
+    fn the_task_s_env_chooses_the_proxy_and_the_hosts_that_go_round_it() {
+        let url = Url::try_from("https://files.Site.example/a".to_owned()).unwrap();
+        for (no_proxy, is_direct) in [
+            ("", false),
+            ("ite.example,files", false),
+            ("localhost, site.example", true),
+            (".site.example", true),
+            ("*.site.example", true),
+            ("files.site.example", true),
+            ("*", true),
+        ] {
+            let env = [("HTTPS_PROXY", "http://proxy.example:3128"), ("no_proxy", no_proxy)];
+            let env = env.map(|(name, value)| (name.into(), value.into())).into();
+            let found = proxy(&url, &Runner::new(CONNECT_LIMIT, env, Arc::new(drop))).unwrap();
+            assert_eq!(found.map(|it| it.port()), (!is_direct).then_some(3128), "{no_proxy}");
         }
     }
 

@@ -14,6 +14,7 @@ pub mod text;
 
 use std::collections::BTreeMap;
 use std::path::PathBuf;
+use std::sync::OnceLock;
 
 use nix::unistd::{AccessFlags, Uid, User, access};
 use parking_lot::Mutex;
@@ -38,10 +39,16 @@ pub fn user_name() -> String {
     NAMES.lock().entry(uid.as_raw()).or_insert_with(look_up).clone()
 }
 
+/// Set in a process that becomes an account with no home of its own.
+pub static LENT_STATE_DIR: OnceLock<PathBuf> = OnceLock::new();
+
 /// Where this account keeps what it must remember. A home may be shared, hence the host's name.
 pub fn state_dir() -> PathBuf {
     if Uid::effective().is_root() {
         return "/var/lib/fabprov".into();
+    }
+    if let Some(lent) = LENT_STATE_DIR.get() {
+        return lent.clone();
     }
     // With a read-only home, the agent was given a private folder elsewhere.
     let beside_agent =

@@ -3,16 +3,18 @@
 mod receipt;
 mod unpack;
 
+use std::collections::BTreeSet;
 use std::fs::Metadata;
 use std::path::{Path, PathBuf};
 
 use fabprov_model::error::{Error, Result};
 use serde::{Deserialize, Serialize};
 
-use self::receipt::Receipt;
+use self::receipt::{Receipt, Receipts};
 use super::{Action, Context, Diff, Lock, Outputs, Resource, Role, Situation};
 use crate::system::fetch::{Checksum, Url};
 use crate::system::files::{Attributes, HostPath, Mode};
+use crate::system::process::Runner;
 use crate::system::{fetch, files, sha256};
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -44,9 +46,8 @@ impl Download {
     }
 
     /// Why what is at `path` will not do.
-    fn fault(&self, path: &Path) -> Result<Option<String>> {
-        let receipt = Receipt::of(path);
-        let fault = match &receipt {
+    fn fault(&self, path: &Path, task: &str) -> Result<Option<String>> {
+        let fault = match Receipts::at(path).of(task, &self.source()) {
             None => Some("nothing says that it came from there".into()),
             Some(receipt) if receipt.source != self.source() => Some("its source changed".into()),
             Some(receipt) => receipt.drift(),
@@ -59,27 +60,46 @@ impl Download {
         }
     }
 
-    /// Returns the files that it put in place.
-    fn fetch(&self, path: &Path, context: &Context) -> Result<Vec<PathBuf>> {
-        let runner = &context.runner;
-        files::create_parents(path)?;
-        if !self.unpack {
-            let mut file =
-                fetch::to_file(&self.url, self.sha256.as_ref(), files::parent_of(path), runner)?;
-            files::replace_from(path, file.as_file_mut(), &self.attributes())?;
-            return Ok(vec![path.into()]);
+    fn fetch_file(&self, path: &Path, runner: &Runner) -> Result<()> {
+        let mut file =
+            fetch::to_file(&self.url, self.sha256.as_ref(), files::parent_of(path), runner)?;
+        // Another host that shares this folder would take a new time of writing for drift.
+        if path.is_file() && Checksum::of_file(path).ok() == Some(Checksum::of_file(file.path())?) {
+            return Ok(());
         }
-        files::create_folder(path, &self.attributes())?;
-        let archive = fetch::to_file(&self.url, self.sha256.as_ref(), path, runner)?;
-        let earlier = Receipt::of(path);
-        let unpacked = unpack::into_folder(archive.path(), path, runner)
+        files::replace_from(path, file.as_file_mut(), &self.attributes())
+    }
+
+    /// Returns the files that it put in place.
+    fn fetch_archive(
+        &self,
+        folder: &Path,
+        earlier: Option<&Receipt>,
+        runner: &Runner,
+    ) -> Result<BTreeSet<PathBuf>> {
+        files::create_folder(folder, &self.attributes())?;
+        let archive = fetch::to_file(&self.url, self.sha256.as_ref(), folder, runner)?;
+        let unpacked = unpack::into_folder(archive.path(), folder, runner)
             .map_err(|error| error.context(format!("cannot unpack {}", self.url)))?;
-        for left_over in earlier.iter().flat_map(Receipt::untouched_files) {
+        for left_over in earlier.into_iter().flat_map(Receipt::untouched_files) {
             if !unpacked.contains(left_over) {
-                files::remove(left_over)?;
+                unpack::remove_from(folder, left_over)?;
             }
         }
-        Ok(unpacked.into_iter().collect())
+        Ok(unpacked)
+    }
+
+    fn fetch(&self, path: &Path, Context { situation, runner }: &Context) -> Result<()> {
+        let (mut receipts, source) = (Receipts::at(path), self.source());
+        files::create_parents(path)?;
+        let placed = if self.unpack {
+            self.fetch_archive(path, receipts.of(&situation.task, &source), runner)?
+        } else {
+            self.fetch_file(path, runner)?;
+            [path.into()].into()
+        };
+        receipts.add(&situation.task, source, placed);
+        receipts.write(path)
     }
 }
 
@@ -93,7 +113,7 @@ impl Resource for Download {
         vec![Lock::Path(self.path.under(home))]
     }
 
-    fn observe(&self, _: &Context) -> Result<State> {
+    fn observe(&self, context: &Context) -> Result<State> {
         let path = self.path.resolve();
         let metadata = files::metadata(&path)?;
         let reason = match &metadata {
@@ -106,7 +126,7 @@ impl Resource for Download {
                 return Err(Error::new(format!("{} is not a file", path.display()))
                     .hint("end `path` with the file's name, or set `unpack = true`"));
             }
-            Some(_) => self.fault(&path)?,
+            Some(_) => self.fault(&path, &context.situation.task)?,
         };
         Ok(State { path, metadata, reason })
     }
@@ -130,8 +150,7 @@ impl Resource for Download {
 
     fn apply(&self, state: &State, diff: &Diff, context: &Context) -> Result<Outputs> {
         if state.reason.is_some() {
-            let placed = self.fetch(&state.path, context)?;
-            Receipt::write(&state.path, self.source(), placed)?;
+            self.fetch(&state.path, context)?;
         }
         diff.perform(&context.runner)?;
         Ok(Outputs::new())

@@ -1,7 +1,7 @@
-//! What a download put on the host, so that drift shows without the network. Losing a receipt
-//! only costs a download.
+//! What downloads put at one path, so that drift shows without the network. Losing a receipt only
+//! costs a download.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
@@ -10,30 +10,50 @@ use serde::{Deserialize, Serialize};
 
 use crate::system::{files, sha256, state_dir};
 
-const FORMAT: u32 = 1;
+const FORMAT: u32 = 2;
+
+/// By task, as several archives may be unpacked into one folder.
+#[derive(Default)]
+pub struct Receipts(BTreeMap<String, Receipt>);
 
 #[derive(Serialize, Deserialize)]
 pub struct Receipt {
-    format: u32,
     /// The checksum that the task gave, or else a hash of its URL.
     pub source: String,
     files: BTreeMap<PathBuf, Stamp>,
 }
 
-/// A file's size, and the seconds and nanoseconds of its last write.
-#[derive(PartialEq, Serialize, Deserialize)]
-struct Stamp(u64, i64, i64);
+#[derive(Serialize, Deserialize)]
+struct Stored {
+    format: u32,
+    #[serde(default)]
+    tasks: BTreeMap<String, Receipt>,
+    /// Format 1 had one receipt, and no task's name.
+    #[serde(flatten, skip_serializing)]
+    only: Option<Receipt>,
+}
+
+/// A file's size, the seconds and nanoseconds of its last write, and whether it can be run.
+#[derive(Serialize, Deserialize)]
+struct Stamp(u64, i64, i64, #[serde(default)] bool);
 
 impl Stamp {
     fn of(path: &Path) -> Option<Self> {
         let file = path.metadata().or_else(|_| path.symlink_metadata()).ok()?;
         // What a link to a folder leads to is not the archive's.
-        let is_file = file.is_file();
-        Some(if is_file {
-            Self(file.len(), file.mtime(), file.mtime_nsec())
-        } else {
-            Self(0, 0, 0)
+        Some(match file.is_file() {
+            true => Self(file.len(), file.mtime(), file.mtime_nsec(), file.mode() & 0o100 != 0),
+            false => Self(0, 0, 0, false),
         })
+    }
+
+    /// Other changes of mode are left alone, as a later task may have made them.
+    fn drift(&self, path: &Path) -> Option<&'static str> {
+        match Self::of(path) {
+            None => Some("is missing"),
+            Some(now) if (now.0, now.1, now.2) != (self.0, self.1, self.2) => Some("was changed"),
+            Some(now) => (self.3 && !now.3).then_some("is no longer executable"),
+        }
     }
 }
 
@@ -42,33 +62,52 @@ fn place(destination: &Path) -> PathBuf {
     state_dir().join("downloads").join(name).with_extension("json")
 }
 
-impl Receipt {
-    pub fn of(destination: &Path) -> Option<Self> {
-        files::read_json::<Self>(&place(destination)).filter(|receipt| receipt.format == FORMAT)
+impl From<Stored> for Receipts {
+    fn from(Stored { format, mut tasks, only }: Stored) -> Self {
+        tasks.extend(only.map(|receipt| (String::new(), receipt)));
+        if format > FORMAT { Self::default() } else { Self(tasks) }
+    }
+}
+
+impl Receipts {
+    pub fn at(destination: &Path) -> Self {
+        files::read_json::<Stored>(&place(destination)).map(Self::from).unwrap_or_default()
     }
 
-    pub fn write(destination: &Path, source: String, placed: Vec<PathBuf>) -> Result<()> {
+    /// A task that was renamed is known by its source.
+    pub fn of(&self, task: &str, source: &str) -> Option<&Receipt> {
+        self.0.get(task).or_else(|| self.0.values().find(|receipt| receipt.source == source))
+    }
+
+    /// A file that two archives have belongs to the last that was unpacked.
+    pub fn add(&mut self, task: &str, source: String, placed: BTreeSet<PathBuf>) {
+        self.0.retain(|_, other| {
+            other.files.retain(|path, _| !placed.contains(path));
+            !other.files.is_empty()
+        });
         // JSON can't hold a name that is not UTF-8, so such a file goes unwatched.
         let named = placed.into_iter().filter(|path| path.to_str().is_some());
         let files = named.filter_map(|path| Stamp::of(&path).map(|stamp| (path, stamp))).collect();
-        files::write_json(&place(destination), &Self { format: FORMAT, source, files })
+        self.0.insert(task.into(), Receipt { source, files });
     }
 
+    pub fn write(self, destination: &Path) -> Result<()> {
+        let stored = Stored { format: FORMAT, tasks: self.0, only: None };
+        files::write_json(&place(destination), &stored)
+    }
+}
+
+impl Receipt {
     /// The first file that is no longer as it was, in words.
     pub fn drift(&self) -> Option<String> {
-        self.files.iter().find_map(|(path, stamp)| match Stamp::of(path) {
-            None => Some(format!("{} is missing", path.display())),
-            Some(now) if now != *stamp => Some(format!("{} was changed", path.display())),
-            Some(_) => None,
-        })
+        let describe = |(path, stamp): (&PathBuf, &Stamp)| {
+            Some(format!("{} {}", path.display(), stamp.drift(path)?))
+        };
+        self.files.iter().find_map(describe)
     }
 
     pub fn untouched_files(&self) -> impl Iterator<Item = &PathBuf> {
-        let is_untouched = |path: &Path, stamp: &Stamp| Stamp::of(path).as_ref() == Some(stamp);
-        self.files
-            .iter()
-            .filter(move |(path, stamp)| is_untouched(path, stamp))
-            .map(|(path, _)| path)
+        self.files.iter().filter(|(path, stamp)| stamp.drift(path).is_none()).map(|(path, _)| path)
     }
 }
 
@@ -77,10 +116,15 @@ mod tests {
     use super::*;
 
     #[test]
-    fn a_receipt_of_format_1_opens() {
-        let stored = r#"{"format":1,"source":"ab","files":{"/nonexistent/tool":[3,1700000000,0]}}"#;
-        let receipt: Receipt = serde_json::from_str(stored).unwrap();
-        assert_eq!(receipt.format, FORMAT);
-        assert_eq!(receipt.drift().as_deref(), Some("/nonexistent/tool is missing"));
+    fn receipts_of_each_format_open() {
+        for stored in [
+            r#"{"format":1,"source":"ab","files":{"/nonexistent/tool":[3,1700000000,0]}}"#,
+            r#"{"format":2,"tasks":{"tool":{"source":"ab","files":{"/nonexistent/tool":[3,1700000000,0,true]}}}}"#,
+        ] {
+            let receipts = Receipts::from(serde_json::from_str::<Stored>(stored).unwrap());
+            let drift = receipts.of("tool", "ab").unwrap().drift();
+            assert_eq!(drift.as_deref(), Some("/nonexistent/tool is missing"));
+            assert!(receipts.of("other", "cd").is_none());
+        }
     }
 }

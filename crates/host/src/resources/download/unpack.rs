@@ -11,7 +11,7 @@ use std::path::{Path, PathBuf};
 use fabprov_model::error::{Error, Result};
 
 use crate::system::files;
-use crate::system::files::IoContext;
+use crate::system::files::{IoContext, Mode, Owner};
 use crate::system::process::Runner;
 
 const ZIP: &[u8] = b"PK\x03\x04";
@@ -25,11 +25,17 @@ const READERS: [(&[u8], &str, &str); 4] = [
 
 /// Returns every file and link that the archive put there.
 pub fn into_folder(archive: &Path, folder: &Path, runner: &Runner) -> Result<BTreeSet<PathBuf>> {
-    let staging =
-        tempfile::Builder::new().prefix(".fabprov-").tempdir_in(folder).at("write in", folder)?;
-    extract(archive, staging.path(), runner)?;
+    let mut private = tempfile::Builder::new();
+    private.prefix(".fabprov-").permissions(Mode(0o700).into());
+    let private = private.tempdir_in(folder).at("write in", folder)?;
+    // One level down, as the archive may set the mode of the folder that it goes into.
+    let staging = private.path().join("files");
+    fs::create_dir(&staging).at("create", &staging)?;
+    extract(archive, &staging, runner)?;
+    let owner = files::default_owner_in(folder);
+    files::list(&staging).iter().try_for_each(|path| set_attributes(path, owner))?;
     let mut moves = Vec::new();
-    plan_moves(staging.path(), folder, &mut moves)?;
+    plan_moves(&staging, folder, &mut moves)?;
     let mut placed = BTreeSet::new();
     for (from, to) in moves {
         list_files(&from, &to, &mut placed);
@@ -63,6 +69,32 @@ fn extract(archive: &Path, folder: &Path, runner: &Runner) -> Result<()> {
         .run(command.current_dir(folder))
         .map(drop)
         .map_err(|error| error.hint("it must be a tar or zip archive, with no `..` in its names"))
+}
+
+/// Root's tar would keep a set-id bit, and unzip keeps what everyone may write.
+fn set_attributes(path: &Path, owner: Option<Owner>) -> Result<()> {
+    let found = path.symlink_metadata().at("read", path)?;
+    if !found.is_symlink() {
+        // A folder that its owner can't write can't be moved either.
+        let mode = Mode::of(&found).0 & 0o755 | if found.is_dir() { 0o700 } else { 0 };
+        fs::set_permissions(path, Mode(mode).into()).at("set the mode of", path)?;
+    }
+    if found.is_dir() {
+        files::list(path).iter().try_for_each(|inner| set_attributes(inner, owner))?;
+    }
+    let Some(Owner { uid, gid }) = owner else { return Ok(()) };
+    std::os::unix::fs::lchown(path, Some(uid), gid).at("set the owner of", path)
+}
+
+/// Removes a file, and the folders that this leaves empty. What lies behind a link stays.
+pub fn remove_from(folder: &Path, file: &Path) -> Result<()> {
+    let between = || file.ancestors().skip(1).take_while(|inner| *inner != folder);
+    if between().any(Path::is_symlink) || (file.is_dir() && !file.is_symlink()) {
+        return Ok(());
+    }
+    files::remove(file)?;
+    let _ = between().try_for_each(fs::remove_dir);
+    Ok(())
 }
 
 /// Nothing is moved before all of it is known to fit.

@@ -139,6 +139,11 @@ pub fn create_new_folder(path: &Path, wanted: &Attributes) -> io::Result<()> {
     Folder::create(parent_of(path))?.create_child(name, wanted).map(drop)
 }
 
+/// Who owns what is created in this folder, where that is not the account that creates it.
+pub fn default_owner_in(path: &Path) -> Option<Owner> {
+    Folder::open(path).ok()?.default_owner
+}
+
 pub fn create_parents(path: &Path) -> Result<()> {
     create_folder(parent_of(path), &Attributes::default())
 }

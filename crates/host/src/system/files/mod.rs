@@ -12,7 +12,7 @@ use std::os::unix::fs::{MetadataExt, PermissionsExt};
 use std::path::{Path, PathBuf};
 
 use fabprov_model::error::{Error, Result};
-pub use folder::{create_folder, create_new_folder, create_parents, link};
+pub use folder::{create_folder, create_new_folder, create_parents, default_owner_in, link};
 use nix::unistd::{Group, User};
 pub use records::{read_json, write_json};
 pub use removal::check_removable;
