@@ -8,7 +8,7 @@ use fabprov_host::system::files::{self, Attributes, IoContext};
 use fabprov_model::error::{Context, Error, Result};
 use serde::{Deserialize, Serialize};
 
-const FORMAT: u32 = 1;
+const FORMAT: u32 = 2;
 
 /// `--var` is not kept, as it may hold a secret.
 #[derive(Serialize, Deserialize)]

@@ -19,6 +19,10 @@ fn each_mistake_is_named() {
         ("become = 'two words'\nfile.path = '/x'", "not a user's name"),
         ("become = '{{ false }}'\nfile.path = '/x'", "not a user's name"),
         ("may_fail = true\nreboot = {}", "can't have `may_fail`"),
+        (
+            "for_each = [1, 2]\nuser = { name = 'al', authorized_keys = '# none' }",
+            "two items of `t` set the `authorized_keys` of al",
+        ),
         ("apt = { packages = 'x=1', state = 'latest' }", "goes with no version"),
     ] {
         let playbook = format!("[tasks.t]\n{task}");
@@ -54,15 +58,31 @@ fn a_group_lists_hosts_that_have_a_table_and_hosts_that_have_none() {
     assert_eq!(Vec::from_iter(hosts), ["a.example g 0", "b1.example g 0", "b2.example g 0"]);
 }
 
-/// The fixture was written by `plan --local --out`, in a folder with these two files.
 #[test]
-fn a_plan_of_format_1_is_still_kept_to() {
+fn a_task_that_runs_once_waits_for_a_cross_host_task_on_all_hosts_or_none() {
+    let groups = "[groups.g]\nhosts = 'b.example'\nplaybooks = ['p.toml', 'mesh.toml']";
     let folder = Folder::with(&[
-        ("inventory.toml", "playbooks = 'p.toml'\n[hosts.localhost]"),
-        ("p.toml", "[tasks.planned]\ncommand = { run = 'true', always = true }\n"),
-        ("plan.json", include_str!("plan-1.json")),
+        ("inventory.toml", format!("{INVENTORY}{groups}").as_str()),
+        ("p.toml", "[tasks.t]\nonce = true\nafter = 'mesh?'\nfile.path = '/x'"),
+        ("mesh.toml", "tasks.mesh.ssh_mesh = {}"),
     ]);
-    assert_has(&folder.run(&["apply", "--plan", "plan.json"], 0), &["1 changed"]);
-    folder.write("p.toml", folder.read("p.toml").replace("'true'", "'false'"));
-    assert_has(&folder.run(&["apply", "--plan", "plan.json"], 4), &["1 held"]);
+    assert_has(&folder.run(&["graph"], 2), &["cross-host task `mesh` on some hosts only"]);
+}
+
+/// Each fixture was written by `plan --local --out`, in a folder with these two files.
+#[test]
+fn a_plan_of_each_format_is_still_kept_to() {
+    for (plan, more_keys) in
+        [(include_str!("plan-1.json"), ""), (include_str!("plan-2.json"), "for_each = ['one']\n")]
+    {
+        let task = "[tasks.planned]\ncommand = { run = 'true', always = true }\n";
+        let folder = Folder::with(&[
+            ("inventory.toml", "playbooks = 'p.toml'\n[hosts.localhost]"),
+            ("p.toml", &format!("{task}{more_keys}")),
+            ("plan.json", plan),
+        ]);
+        assert_has(&folder.run(&["apply", "--plan", "plan.json"], 0), &["1 changed"]);
+        folder.write("p.toml", folder.read("p.toml").replace("'true'", "'false'"));
+        assert_has(&folder.run(&["apply", "--plan", "plan.json"], 4), &["1 held"]);
+    }
 }

@@ -45,7 +45,7 @@ fn an_account_is_made_mended_and_removed() {
 
     host.sh(&format!(
         "usermod -s /bin/sh -u 2002 alice; gpasswd -d alice users; cd ~alice/.ssh
-        sed -i /laptop/d authorized_keys; printf %s '{}' >>authorized_keys; chmod 777 . *; chown root *",
+        sed -i /laptop/d authorized_keys; printf %s '{}' >>authorized_keys; chmod 777 . *; chown root *; chmod 757 ..",
         own.trim()
     ));
     with_keys(&[&laptop]);
@@ -53,6 +53,7 @@ fn an_account_is_made_mended_and_removed() {
         "uid 2002 → 2001, shell /bin/sh → /bin/bash",
         "add alice to users",
         "revoke the key",
+        "/home/alice: mode 0757 → 0755",
     ]);
     lab.converge();
     assert_eq!(state(), wanted);
@@ -62,6 +63,7 @@ fn an_account_is_made_mended_and_removed() {
     lab.playbook(&format!(
         r#"
         [tasks]
+        open.user = {{ name = "carol", uid = 2003, home = "/tmp", authorized_keys = {desk:?} }}
         link.user = {{ name = "alice", authorized_keys = {desk:?} }}
         taken.user = {{ name = "bob", uid = 2001 }}
         shell.user = {{ name = "bob", shell = "/bin/none" }}
@@ -69,12 +71,13 @@ fn an_account_is_made_mended_and_removed() {
         "#
     ));
     let run = lab.apply(1).says(&[
+        "sshd would ignore the keys: /tmp belongs to uid 0",
         "is a link",
         "2001 belongs to alice",
         "no shell /bin/none",
         "refusing to remove",
     ]);
-    assert_eq!(run.tasks(1, "failed").len(), 4);
+    assert_eq!(run.tasks(1, "failed").len(), 5);
     assert_eq!(host.sh("! id bob; cat /etc/target"), "kept\n");
 
     host.wait_until("! pgrep -u alice");

@@ -30,7 +30,7 @@ fn a_saved_plan_covers_its_own_changes_and_no_others() {
     lab.fabprov(&["plan", "--out", "plan.json"]).expect_code(0);
     let path = lab.dir().join("plan.json");
     let saved = std::fs::read_to_string(&path).unwrap();
-    assert!(!saved.contains(SECRET) && saved.contains("\"format\": 1"), "{saved}");
+    assert!(!saved.contains(SECRET) && saved.contains("\"format\": 2"), "{saved}");
     assert_eq!(path.metadata().unwrap().permissions().mode() & 0o077, 0);
 
     lab.host(2).user_sh("echo mine >kept; echo mine >edited");
@@ -74,6 +74,65 @@ fn latest_follows_the_repository_and_does_not_trust_one_that_is_down() {
     lab.playbook("tasks.hello.apt = { packages = 'lab-hello', state = 'latest' }");
     lab.plan().says(&["install lab-hello=2"]);
     assert_eq!(lab.converge().tasks(1, "changed"), ["hello"]);
-    lab.host(1).sh("sed -i 's/192.0.2.254/192.0.2.254:9/' /etc/apt/sources.list; echo 'Acquire::Retries 0;' >/etc/apt/apt.conf.d/99test");
-    lab.fabprov(&["plan"]).expect_code(1).says(&["cannot tell whether lab-hello is the latest"]);
+    // The package is still to be had from the first, but the second might have an update.
+    lab.host(1).sh("echo 'Acquire::Retries 0;' >/etc/apt/apt.conf.d/99test");
+    let unknown_key = format!("{} /", lab.url("nvidia/debian12/x86_64"));
+    for second in ["http://192.0.2.254:9 /", &format!("{} /", lab.url("gone")), &unknown_key] {
+        lab.host(1).write("/etc/apt/sources.list.d/second.list", format!("deb {second}\n"));
+        let plan = lab.fabprov(&["plan"]).expect_code(1);
+        plan.says(&["cannot tell whether lab-hello is the latest"]);
+    }
+}
+
+#[test]
+fn a_plan_fails_for_a_package_that_pip_s_index_lacks() {
+    let Some(lab) = Lab::hosts(1) else { return };
+    let host = lab.host(1);
+    host.sh("apt-get update; apt-get install -y python3-venv");
+    host.user_sh("python3 -m venv venv");
+    lab.playbook(
+        "[tasks]
+        name.pip = { venv = '~/venv', packages = ['lab-beta', 'lab-alhpa'] }
+        version.pip = { venv = '~/venv', packages = 'lab-alpha==9' }
+        fine.pip = { venv = '~/venv', packages = ['Lab_Alpha==1.0', 'numpy'] }",
+    );
+    let files = || host.user_sh("find . -newer venv/pyvenv.cfg -type f ! -path '*fabprov*' | sort");
+    let before = files();
+    let plan = lab.fabprov(&["plan", "--json"]).expect_code(1);
+    let plan = plan.says(&["pip can't get lab-alhpa", "pip can't get lab-alpha==9"]);
+    assert_eq!(plan.tasks(1, "would_change"), ["fine"]);
+    assert!(!lab.source_requests().contains(".whl"));
+    assert_eq!(files(), before);
+    assert_eq!(lab.apply(1).tasks(1, "failed"), plan.tasks(1, "failed"));
+}
+
+#[test]
+fn what_a_plan_could_not_show_is_not_taken_for_approved() {
+    let Some(lab) = Lab::hosts(1) else { return };
+    let host = lab.host(1);
+    let source = format!("deb [trusted=yes] {} /\n", lab.url("nvidia/debian12/x86_64"));
+    host.write("/etc/apt/sources.list.d/nvidia.list", source);
+    host.sh("apt-get update; mkdir /srv/other");
+    host.user_sh("touch b");
+    lab.write("blob", [0; 4]);
+    lab.playbook(
+        "[tasks]
+        first.command = { run = 'touch first', creates = '~/first' }
+        behind = { after = 'first', mount = { path = '/mnt', source = '/opt', options = 'bind' } }
+        private.file = { path = '~/private', content = 'new', mode = 600 }
+        sent.file = { path = '{{ facts.home }}/sent', source = 'blob' }
+        rival.apt.packages = 'nvidia-fabricmanager'
+        inner.file.path = '~/folder/inner'
+        outer.directory = { path = '~/folder', mode = 700 }
+        [tasks.each]
+        for_each = [{ name = 'a', state = 'absent' }, { name = 'b', state = 'absent' }]
+        file = { path = '~/{{ item.name }}', state = '{{ item.state }}' }",
+    );
+    lab.fabprov(&["plan", "--out", "plan.json"]).expect_code(0);
+    host.sh("mount --bind /srv/other /mnt; apt-get install -y nvidia-fabricmanager-570");
+    host.user_sh("touch a; (umask 077; echo mine >private); mkdir folder");
+    lab.write("blob", [0; 5]);
+    let run = lab.fabprov(&["apply", "--plan", "plan.json", "--json"]).expect_code(4);
+    assert_eq!(run.tasks(1, "held"), ["behind", "private", "sent", "rival", "each"], "{run}");
+    assert_eq!(host.user_sh("cat private; ls -d [ab]; stat -c %a folder"), "mine\na\n700\n");
 }

@@ -40,6 +40,11 @@ fn mounts_are_made_mended_and_removed_and_a_bad_one_stays_out_of_fstab() {
     lab.apply(1).says(&["the mount in /etc/fstab is back", "/etc/fstab is unchanged"]);
     assert_eq!((host.read("/etc/fstab"), host.sh("ls /data")), (fstab, "in-a\n".into()));
 
+    let fstab = host.read("/etc/fstab");
+    lab.playbook("tasks.a.mount = { path = '/typo', source = '/dev/none', type = 'ext4', options = 'nofail' }");
+    lab.apply(1).says(&["mounting /dev/none at /typo"]);
+    assert_eq!(host.read("/etc/fstab"), fstab);
+
     playbook("size=2m", "/srv/b", "present");
     assert!(lab.plan().task(1, "data")["disruptive"].is_string());
     lab.converge();

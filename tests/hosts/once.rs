@@ -43,3 +43,30 @@ fn a_host_that_is_down_is_never_dropped_from_a_list_of_facts() {
     lab.fabprov(&["apply", "--limit", "node1"]).expect_code(1).says(&["needs the facts of node2"]);
     assert_eq!(written(), "192.0.2.1\n192.0.2.2\nnode1 node2");
 }
+
+#[test]
+fn a_handler_that_a_change_can_t_reach_is_named() {
+    let Some(lab) = Lab::hosts(2) else { return };
+    lab.playbook(
+        "[tasks]
+        make = { once = true, command = { run = 'true', always = true } }
+        note = { on_change = 'make', command.run = 'true' }",
+    );
+    let run = lab.fabprov(&["apply", "--limit", "node1"]).expect_code(0);
+    run.says(&["does not reach its handlers on node2"]);
+    assert!(lab.apply(0).task(1, "make")["notes"].is_null());
+}
+
+#[test]
+fn a_reboot_does_not_wait_for_a_task_that_waits_for_every_reboot() {
+    let Some(lab) = Lab::hosts(2) else { return };
+    lab.playbook_with(
+        "groups.head.hosts = 'node1'",
+        "[tasks]
+        mesh = { groups = 'head', ssh_mesh = {} }
+        make = { once = true, after = 'mesh', file.path = '~/made' }
+        cause.file.path = '~/cause'
+        reboot = { on_change = 'cause', reboot = {} }",
+    );
+    assert_eq!(lab.apply(0).tasks(2, "changed"), ["cause", "reboot"]);
+}

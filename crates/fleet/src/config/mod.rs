@@ -1,6 +1,7 @@
 //! Inventories, playbooks, variables and templates. Every error here is bad input.
 
 mod boolean;
+mod claims;
 mod decode;
 mod derived;
 mod document;

@@ -6,7 +6,7 @@ use fabprov_model::error::Result;
 
 use super::boolean::parse_boolean;
 use super::document::{Node, Span, Value};
-use super::{Graph, Host, suggest};
+use super::{Graph, Host, Task, suggest};
 
 pub struct Once {
     /// `None` if no host is in the task's groups.
@@ -29,6 +29,11 @@ impl Once {
         let Some((named, node)) = switch_or_name(node)?.zip(node) else { return Ok(None) };
         Ok(Some(Self { host: named.map(Node::decode).transpose()?, span: node.span.clone() }))
     }
+}
+
+fn waits_for_all_hosts(graph: &Graph, task: &Task) -> bool {
+    let own = graph.order().iter().find(|id| graph[**id].identity == task.identity);
+    own.is_some_and(|id| graph.cross_host_ancestor(*id).is_some())
 }
 
 /// `once = true` means the first host that has the task.
@@ -56,6 +61,17 @@ pub(super) fn choose_hosts(graphs: &mut [Graph], hosts: &[Host]) -> Result<()> {
                         "`{name}` runs once, so it would miss changes of `{cause}` on other hosts"
                     ))
                     .hint("to answer one host's changes, choose that host with `groups` instead"));
+            }
+            if let Some(cross_host) = graph.cross_host_ancestor(id)
+                && graphs.iter().any(|other| has_it(other) && !waits_for_all_hosts(other, task))
+            {
+                let (name, cross_host) = (&task.name, &graph[cross_host].name);
+                return Err(once
+                    .span
+                    .error(format!(
+                        "`{name}` runs once, and comes after the cross-host task `{cross_host}` on some hosts only"
+                    ))
+                    .hint("they could wait for each other for ever: give all of them that task's playbook"));
             }
             chosen.push((lineup, id, host.map(|host| host.name.clone())));
         }

@@ -12,7 +12,8 @@ use super::limit::select;
 use super::overrides::read_overrides;
 use super::template::{MOST_RESULTS_KEPT, SharedScope, describe_host, root_of};
 use super::{
-    Graph, Host, Inventory, Scope, Tags, Task, lineup, once, suggest, this_machine, warnings,
+    Graph, Host, Inventory, Scope, Tags, Task, claims, lineup, once, suggest, this_machine,
+    warnings,
 };
 
 /// What the command line chooses.
@@ -107,6 +108,7 @@ impl Project {
         }
         project.graphs.iter().flat_map(Graph::tasks).try_for_each(|it| project.check_groups(it))?;
         (0..project.graphs.len()).try_for_each(|lineup| project.check_templates(lineup))?;
+        claims::check(&project)?;
         Ok(project)
     }
 

@@ -8,6 +8,7 @@ use std::path::{Path, PathBuf};
 
 use fabprov_host::resources::Upload;
 use fabprov_host::system::files::IoContext;
+use fabprov_host::system::sha256;
 use fabprov_model::error::{Error, Result};
 use parking_lot::Mutex;
 
@@ -134,4 +135,20 @@ pub fn url_or_file(node: Node) -> Result<Node> {
         return Err(node.span.error(format!("{} is over the limit of 1 MiB", path.display())));
     }
     Ok(only("base64", data_encoding::BASE64.encode(&bytes)))
+}
+
+/// Of each file in what [`Uploads::describe`] or [`url_or_file`] gave.
+pub fn add_content_hashes(node: &Node, hashes: &mut Vec<String>) {
+    match &node.value {
+        Value::List(members) => members.iter().for_each(|it| add_content_hashes(it, hashes)),
+        Value::Table(entries) => {
+            for Entry { key, node, .. } in entries {
+                match (key.as_str(), &node.value) {
+                    ("sha256" | "base64", Value::Text(content)) => hashes.push(sha256(content)),
+                    _ => add_content_hashes(node, hashes),
+                }
+            }
+        }
+        _ => {}
+    }
 }

@@ -7,8 +7,10 @@ use fabprov_host::system::sha256;
 use serde::{Deserialize, Serialize};
 
 use crate::config::{Host, Project, Scope, Task};
-use crate::report::{HostReport, Status};
+use crate::report::{HostReport, Status, TaskReport};
 use crate::secrets::mask;
+
+const UNPLANNED: &str = "the approved plan did not have this change";
 
 /// By host, and then by task. It is part of a stored format.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
@@ -19,13 +21,34 @@ pub struct Approval(BTreeMap<String, BTreeMap<String, Approved>>);
 struct Approved {
     /// Of the task as it was written, its variables, and the host's address.
     fingerprint: String,
+    /// For a loop, this is for the items that are not in `items`.
+    #[serde(flatten)]
+    whole: Allowed,
+    /// By their labels. Format 1 had all their changes in `whole`.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    items: BTreeMap<String, Allowed>,
+    #[serde(skip)]
+    is_outdated: bool,
+}
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+struct Allowed {
     /// With secrets masked.
     changes: Vec<Change>,
     disruptive: bool,
-    /// The plan could not tell all of its changes, as other tasks run first.
+    /// The plan could not tell its changes, as other tasks run first.
     open: bool,
-    #[serde(skip)]
-    is_outdated: bool,
+    /// The plan showed changes, but the tasks that run first may alter them.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    provisional: bool,
+}
+
+/// What a step is about to do.
+pub(super) struct Intent<'a> {
+    pub task: &'a Task,
+    pub item: Option<&'a str>,
+    pub changes: &'a [Change],
+    pub disrupts: bool,
 }
 
 fn fingerprint(task: &Task, host: &Host, scope: &Scope) -> String {
@@ -36,18 +59,54 @@ fn masked(change: &Change) -> Change {
     Change { summary: mask(&change.summary), diff: change.diff.as_deref().map(mask), ..*change }
 }
 
-/// Another task may have done a part of the work meanwhile, or have created the file.
-fn covers(planned: &Change, actual: &Change) -> bool {
-    fn words(change: &Change) -> BTreeSet<&str> {
+/// Another task may have done a part of the work meanwhile, or have created the file. If the task
+/// `owns_content`, what it finds there was never shown, and would be lost.
+fn covers(planned: &Change, actual: &Change, owns_content: bool) -> bool {
+    let words = |change: &Change| -> BTreeSet<String> {
         let words = change.summary.split([' ', ',', '(', ')']);
-        words.map(|word| if word == "update" { "create" } else { word }).collect()
-    }
+        words.map(|it| if it == "update" && !owns_content { "create" } else { it }.into()).collect()
+    };
     fn edited_lines(change: &Change) -> BTreeSet<&str> {
         let lines = change.diff.as_deref().unwrap_or_default().lines();
         lines.filter(|line| line.starts_with(['+', '-'])).collect()
     }
-    words(actual).is_subset(&words(planned))
+    let created = planned.summary.strip_prefix("create ").map(|path| path.trim_end_matches('/'));
+    let sets_attributes = |path| actual.summary.starts_with(&format!("{path}: "));
+    (created.is_some_and(sets_attributes) || words(actual).is_subset(&words(planned)))
         && edited_lines(actual).is_subset(&edited_lines(planned))
+}
+
+impl Approved {
+    fn add(&mut self, task: &Task, TaskReport { item, outcome, .. }: &TaskReport) {
+        // The tasks that run first may change the facts, and so add items.
+        self.whole.provisional |= outcome.is_provisional && task.loop_uses("facts");
+        let allowed = match item {
+            Some(label) => self.items.entry(label.clone()).or_default(),
+            None => &mut self.whole,
+        };
+        allowed.changes.extend(outcome.changes.iter().map(masked));
+        allowed.disruptive |= outcome.disruptive.is_some();
+        allowed.open |= outcome.status == Status::KnownAfter;
+        allowed.provisional |= outcome.is_provisional;
+    }
+}
+
+impl Allowed {
+    fn refusal(&self, intent: &Intent<'_>) -> Option<&'static str> {
+        let is_planned = |actual: Change| {
+            let owns_content = intent.task.kind.name == "file";
+            self.changes.contains(&actual)
+                || self.changes.iter().any(|it| covers(it, &actual, owns_content))
+        };
+        if self.open {
+            return None;
+        }
+        if intent.disrupts && !self.disruptive {
+            return Some("this is disruptive, and was not in the approved plan");
+        }
+        let is_covered = self.provisional || intent.changes.iter().map(masked).all(is_planned);
+        (!is_covered).then_some(UNPLANNED)
+    }
 }
 
 impl Approval {
@@ -56,17 +115,18 @@ impl Approval {
         let mut approval = Self::default();
         for ((host, scope), report) in project.hosts.iter().zip(planned) {
             let tasks = approval.0.entry(host.name.clone()).or_default();
-            for task in report.tasks.iter().filter(|task| task.outcome.status.is_pending()) {
-                let (approved, outcome) =
-                    (tasks.entry(task.name.clone()).or_default(), &task.outcome);
-                approved.changes.extend(outcome.changes.iter().map(masked));
-                approved.disruptive |= outcome.disruptive.is_some();
-                approved.open |= outcome.is_provisional || outcome.status == Status::KnownAfter;
-            }
-            for task in project.graph_of(host).tasks() {
-                if let Some(approved) = tasks.get_mut(&task.name) {
-                    approved.fingerprint = fingerprint(task, host, scope);
-                }
+            let graph: BTreeMap<_, _> =
+                project.graph_of(host).tasks().map(|it| (&it.name, it)).collect();
+            for planned in &report.tasks {
+                let outcome = &planned.outcome;
+                let may_change = outcome.status.is_pending()
+                    || (outcome.is_provisional && planned.item.is_some());
+                let Some(task) = graph.get(&planned.name).filter(|_| may_change) else { continue };
+                let new = || Approved {
+                    fingerprint: fingerprint(task, host, scope),
+                    ..Approved::default()
+                };
+                tasks.entry(task.name.clone()).or_insert_with(new).add(task, planned);
             }
         }
         approval
@@ -85,29 +145,15 @@ impl Approval {
     }
 
     /// Why these changes may not be made.
-    pub(super) fn refusal(
-        &self,
-        host: &str,
-        task: &str,
-        changes: &[Change],
-        disrupts: bool,
-    ) -> Option<String> {
-        let is_planned = |approved: &Approved, actual: Change| {
-            approved.changes.contains(&actual)
-                || approved.changes.iter().any(|it| covers(it, &actual))
-        };
-        let why = match self.0.get(host).and_then(|tasks| tasks.get(task)) {
+    pub(super) fn refusal(&self, host: &str, intent: &Intent<'_>) -> Option<String> {
+        let why = match self.0.get(host).and_then(|tasks| tasks.get(&intent.task.name)) {
             Some(approved) if approved.is_outdated => {
                 "the task, its variables or its host differ from those of the approved plan"
             }
-            Some(approved) if approved.open => return None,
-            Some(approved) if disrupts && !approved.disruptive => {
-                "this is disruptive, and was not in the approved plan"
+            Some(Approved { items, whole, .. }) => {
+                intent.item.and_then(|item| items.get(item)).unwrap_or(whole).refusal(intent)?
             }
-            Some(approved) if changes.iter().all(|it| is_planned(approved, masked(it))) => {
-                return None;
-            }
-            _ => "the approved plan did not have this change",
+            None => UNPLANNED,
         };
         Some(format!("{why}; plan again"))
     }

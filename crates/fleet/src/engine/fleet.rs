@@ -15,6 +15,7 @@ use super::host_run::Pass;
 use super::link::{Link, Shared};
 use super::maintenance::Rollout;
 use super::meetings::Meetings;
+use super::once;
 use super::outages::{Outages, Prover};
 use super::planner;
 use super::unseen::Unseen;
@@ -116,7 +117,9 @@ impl<'a> Fleet<'a> {
         let outages = Outages::survey(&self.project.inventory.hooks, drain).await;
         let plan =
             |(place, link)| planner::plan(&pass, link, place, meetings.seats(place), &outages);
-        join_all(self.links.iter().enumerate().map(plan)).await
+        let mut reports = join_all(self.links.iter().enumerate().map(plan)).await;
+        once::note_missed_handlers(self.project, &mut reports);
+        reports
     }
 
     pub async fn apply(
@@ -137,7 +140,9 @@ impl<'a> Fleet<'a> {
         let outages = Outages::survey(&inventory.hooks, drain).await;
         let campaign = Campaign { pass, rollout, outages, permissions, prover };
         let apply = |(place, link)| applier::apply(&campaign, link, place, meetings.seats(place));
-        join_all(self.links.iter().enumerate().map(apply)).await
+        let mut reports = join_all(self.links.iter().enumerate().map(apply)).await;
+        once::note_missed_handlers(self.project, &mut reports);
+        reports
     }
 
     /// Only connects and reads each host's state.

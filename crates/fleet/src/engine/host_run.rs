@@ -35,6 +35,8 @@ pub enum Access {
     Change {
         /// The operator accepts what an earlier reboot lost.
         accepts_losses: bool,
+        /// Its changes are compared with a plan.
+        has_plan: bool,
     },
 }
 
@@ -201,7 +203,8 @@ impl<'a> HostRun<'a> {
             if !tasks.item(part).is_some_and(|item| debts.has_item_paid(task, &item.key)) {
                 situation.causes = self.causes(part.id);
             }
-            if let Access::Change { accepts_losses } = self.access {
+            if let Access::Change { accepts_losses, has_plan } = self.access {
+                situation.has_plan = has_plan;
                 (situation.applying, situation.accepts_losses) = (true, accepts_losses);
             }
         }

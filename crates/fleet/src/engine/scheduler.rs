@@ -164,12 +164,14 @@ impl<M: Mode> Scheduler<'_, '_, M> {
         }
     }
 
-    /// A reboot that other hosts are waiting for can't wait for them in turn.
+    /// A reboot that other hosts are waiting for can't wait for them in turn. A task behind a
+    /// cross-host task waits for every reboot.
     fn may_reboot(&self, id: TaskId) -> bool {
-        let following = self.stages.values().filter(|it| matches!(it, Stage::Following)).count();
-        let is_awaited =
-            || self.host.graph.descendants(id).iter().any(|id| self.seats.runs_once(*id));
-        self.in_flight.len() == following && (following == 0 || is_awaited())
+        let graph = self.host.graph;
+        let following = || self.stages.iter().filter(|(_, it)| matches!(it, Stage::Following));
+        let is_awaited = || graph.descendants(id).iter().any(|id| self.seats.runs_once(*id));
+        self.in_flight.len() == following().count()
+            && (following().all(|(id, _)| graph.cross_host_ancestor(*id).is_some()) || is_awaited())
     }
 
     /// Why a task whose turn has come can't run.

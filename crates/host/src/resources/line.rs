@@ -35,8 +35,8 @@ impl Line {
         let mut edited = String::new();
         for line in text.split_inclusive('\n') {
             let bare = line.trim_end_matches(['\n', '\r']);
-            let rival =
-                self.replaces.as_ref().is_some_and(|start| bare.trim_start().starts_with(start));
+            let begins_with = |start: &String| bare.trim_start().starts_with(start.trim_start());
+            let rival = self.replaces.as_ref().is_some_and(begins_with);
             if !rival && bare != self.wanted() {
                 edited += line;
             } else if !placed || (!rival && self.state == Presence::Present) {
@@ -58,7 +58,7 @@ impl Resource for Line {
         if self.wanted().contains('\n') {
             return Err(Error::new("`line` holds several lines").hint("use a `block` task"));
         }
-        match self.wanted().is_empty() || self.replaces.as_deref() == Some("") {
+        match self.wanted().is_empty() || self.replaces.as_deref().map(str::trim) == Some("") {
             true => Err(Error::new("`line` and `replaces` must not be empty")),
             false => Ok(()),
         }
@@ -93,6 +93,7 @@ mod tests {
             (None, Presence::Present, "a=1\r\nx\r\n", "a=1\r\nx\r\n"),
             (None, Presence::Present, "a=10\n", "a=10\na=1\n"),
             (Some("a="), Presence::Present, "a=2\nx\n  a=3\n", "a=1\nx\n"),
+            (Some("  a="), Presence::Present, "  a=2\nx\n", "a=1\nx\n"),
             (Some("old="), Presence::Present, "old=2\nx\n", "a=1\nx\n"),
             (None, Presence::Absent, "a=1\nx\na=1", "x\n"),
         ] {

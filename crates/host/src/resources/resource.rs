@@ -35,6 +35,8 @@ pub trait Resource {
     const SEES_MODULES: bool = false;
     /// Whether it has a [`Self::watch`].
     const WATCHED: bool = false;
+    /// Whether it has a [`Self::claim`].
+    const CLAIMS: bool = false;
     /// The key that makes a task of this kind only judge, and the one that makes it act every time.
     const CHECK_KEY: Option<&'static str> = None;
     const ALWAYS_KEY: Option<&'static str> = None;
@@ -55,6 +57,11 @@ pub trait Resource {
 
     fn locks(&self, _home: &Path) -> Vec<Lock> {
         Vec::new()
+    }
+
+    /// What no other task of the host may set too, in words.
+    fn claim(&self) -> Option<String> {
+        None
     }
 
     /// Adds what it manages to the state that is compared before and after.
@@ -152,6 +159,7 @@ pub struct Kind {
     pub role: Role,
     pub needs_root: bool,
     pub is_watched: bool,
+    pub claims: bool,
     pub sees_modules: bool,
     pub disrupts_on_change: bool,
     pub outputs: &'static [&'static str],
@@ -171,6 +179,7 @@ impl Kind {
             role: R::ROLE,
             needs_root: R::NEEDS_ROOT,
             is_watched: R::WATCHED,
+            claims: R::CLAIMS,
             sees_modules: R::SEES_MODULES,
             disrupts_on_change: R::DISRUPTS_ON_CHANGE,
             outputs: R::OUTPUTS,
@@ -189,6 +198,7 @@ impl Kind {
 pub trait Dispatch {
     fn check_values(&self) -> Result<()>;
     fn needed_locks(&self, home: &Path) -> Vec<Lock>;
+    fn claimed(&self) -> Option<String>;
     fn add_to_scope(&self, scope: &mut Scope);
     fn needed_uploads(&self) -> Vec<&Upload>;
     fn assess(&self, context: &Context) -> Result<Diff>;
@@ -225,6 +235,10 @@ impl<R: Resource> Dispatch for R {
 
     fn needed_locks(&self, home: &Path) -> Vec<Lock> {
         self.locks(home)
+    }
+
+    fn claimed(&self) -> Option<String> {
+        self.claim()
     }
 
     fn add_to_scope(&self, scope: &mut Scope) {

@@ -12,6 +12,8 @@ pub struct Situation {
     pub task: String,
     /// False in a plan, which must not write even a cache.
     pub applying: bool,
+    /// Its diff is compared with an approved plan, so it has to say all that a plan would.
+    pub has_plan: bool,
     /// The task has `on_change`.
     pub on_change: bool,
     /// The tasks whose changes this one has yet to answer.

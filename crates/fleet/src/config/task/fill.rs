@@ -13,7 +13,7 @@ use super::{Task, mentions, treatment};
 use crate::config::boolean::parse_boolean;
 use crate::config::document::{Entry, Node, Span, Value};
 use crate::config::items::{Item, items_of};
-use crate::config::sources::url_or_file;
+use crate::config::sources::{add_content_hashes, url_or_file};
 use crate::config::template::{as_template, root_of};
 use crate::config::{Interval, Scope};
 
@@ -173,8 +173,26 @@ impl Task {
         let values: Vec<_> = names.into_iter().map(|name| scope.plain_value(name)).collect();
         let steps = self.known_steps(scope).unwrap_or_default();
         let uploads = steps.iter().flat_map(|step| step.spec.resource().needed_uploads());
-        let uploads: Vec<_> = uploads.map(|upload| &upload.sha256).collect();
+        let mut uploads: Vec<_> = uploads.map(|upload| upload.sha256.clone()).collect();
+        uploads.extend(self.other_files(scope, steps.is_empty()));
         sha256(json!([self.kind.name, self.as_root, written, when, values, uploads]).to_string())
+    }
+
+    /// Hashes of the files that go inline and, if no step is known yet, of the uploads too.
+    fn other_files(&self, scope: &Scope, with_uploads: bool) -> Vec<String> {
+        let items = self.items(scope).unwrap_or_default().unwrap_or_default();
+        let mut scopes: Vec<_> = items.iter().map(|item| scope.with_item(Some(item))).collect();
+        scopes.extend(scopes.is_empty().then(|| scope.with_item(None)));
+        let is_file = |setting: &&Entry| match treatment(self.kind, &setting.key) {
+            Some(Treatment::Upload) => with_uploads,
+            other => other == Some(Treatment::UrlOrFile),
+        };
+        let mut hashes = Vec::new();
+        for setting in self.body.node.entries().unwrap_or_default().iter().filter(is_file) {
+            let filled = scopes.iter().filter_map(|it| self.fill_setting(setting, it).ok()?);
+            filled.for_each(|node| add_content_hashes(&node, &mut hashes));
+        }
+        hashes
     }
 
     /// The outer `None` while a template has to wait for the host. Root needs no name.

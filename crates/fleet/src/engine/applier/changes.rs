@@ -12,6 +12,7 @@ use super::locks::Locks;
 use super::outage::Outage;
 use super::permissions::Permissions;
 use crate::config::TaskId;
+use crate::engine::approval::Intent;
 use crate::engine::host_run::HostRun;
 use crate::engine::maintenance::Maintenance;
 use crate::engine::meetings::Seats;
@@ -107,7 +108,8 @@ impl<'a> Changes<'a> {
                 Some(seen) => seen?,
                 None => self.host.assess(id, step).await?,
             };
-            if let Some(refusal) = self.unapproved(id, &diff, false).filter(|_| !diff.is_clean()) {
+            if let Some(refusal) = self.unapproved(part, &diff, false).filter(|_| !diff.is_clean())
+            {
                 return Ok(self.held(part, diff, refusal));
             }
             let converged = match self.host.why_disruptive(id, &diff) {
@@ -132,7 +134,7 @@ impl<'a> Changes<'a> {
                     return Ok(self.host.outcome_of(part, done, Status::Changed));
                 }
                 Converged::WouldDisrupt(why) => {
-                    let place = match self.unapproved(id, &diff, true) {
+                    let place = match self.unapproved(part, &diff, true) {
                         Some(refusal) => Err(refusal),
                         None => self.wait_for_place(id).await?,
                     };
@@ -147,10 +149,13 @@ impl<'a> Changes<'a> {
     }
 
     /// Why the plan that the operator agreed to does not cover this.
-    pub fn unapproved(&self, id: TaskId, diff: &Diff, disrupts: bool) -> Option<String> {
+    pub fn unapproved(&self, part: Part, diff: &Diff, disrupts: bool) -> Option<String> {
         let (host, approval) = (self.host, self.permissions.approval.as_ref()?);
-        let changes = host.shown_changes(id, diff.changes.clone());
-        approval.refusal(host.name(), &host.graph[id].name, &changes, disrupts)
+        let (changes, tasks) =
+            (&host.shown_changes(part.id, diff.changes.clone()), host.tasks.borrow());
+        let item = tasks.item(part).map(|item| item.label.as_str());
+        approval
+            .refusal(host.name(), &Intent { task: &host.graph[part.id], item, changes, disrupts })
     }
 
     pub fn held(&self, part: Part, diff: Diff, obstacle: String) -> Outcome {

@@ -51,8 +51,9 @@ pub async fn apply(
 ) -> HostReport {
     let Campaign { pass, rollout, outages, permissions, prover } = campaign;
     let accepts_losses = permissions.accepted_broken.contains(&link.host.name);
+    let access = Access::Change { accepts_losses, has_plan: permissions.approval.is_some() };
     let opening = async {
-        let host = HostRun::open(pass, link, place, Access::Change { accepts_losses }).await?;
+        let host = HostRun::open(pass, link, place, access).await?;
         host.journal.record(|debts| debts.unproven.retain(|_| !accepts_losses)).await?;
         Ok(host)
     };

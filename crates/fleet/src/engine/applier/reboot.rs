@@ -35,7 +35,8 @@ pub async fn reboot(changes: &Changes<'_>, id: TaskId, ready: &[TaskId]) -> Resu
         if diff.is_clean() || has_place {
             break (step, diff, boot);
         }
-        let obstacle = match refusal(changes).or_else(|| changes.unapproved(id, &diff, true)) {
+        let obstacle = match refusal(changes).or_else(|| changes.unapproved(id.into(), &diff, true))
+        {
             Some(refusal) => Err(refusal),
             None => changes.wait_for_place(id).await?,
         };

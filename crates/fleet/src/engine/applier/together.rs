@@ -19,7 +19,7 @@ pub async fn converge(changes: &Changes<'_>, seats: &Seats<'_>, id: TaskId) -> R
         host,
         seats,
         id,
-        changes.unapproved(id, &Diff::default(), false).is_none(),
+        changes.unapproved(id.into(), &Diff::default(), false).is_none(),
     )
     .await?
     {

@@ -80,6 +80,10 @@ impl DebFile {
             let folder = files::parent_of(&path);
             let file = fetch::to_file(url, self.checksum.as_ref(), folder, &context.runner)?;
             file.persist(&path).map_err(std::io::Error::from).at("write", &path)?;
+            // The URL may give another version now.
+            if let Some(note) = self.cached("name").filter(|_| context.situation.applying) {
+                files::remove(&note)?;
+            }
         }
         Ok(path)
     }

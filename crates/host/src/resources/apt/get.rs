@@ -52,6 +52,7 @@ pub struct AptGet<'a> {
     read_only: bool,
     /// What the last refresh complained of, which often explains a missing package.
     refresh_errors: String,
+    has_missed_a_source: bool,
 }
 
 impl Simulation {
@@ -80,7 +81,13 @@ impl<'a> AptGet<'a> {
             .permissions(fs::Permissions::from_mode(0o755))
             .tempdir()
             .context("cannot make a temporary folder for apt")?;
-        Ok(Self { runner, scratch, read_only: false, refresh_errors: String::new() })
+        Ok(Self {
+            runner,
+            scratch,
+            read_only: false,
+            refresh_errors: String::new(),
+            has_missed_a_source: false,
+        })
     }
 
     pub fn read_only(runner: &'a Runner) -> Result<Self> {
@@ -118,6 +125,9 @@ impl<'a> AptGet<'a> {
         }
         let finished = self.runner.try_run(self.command("apt-get").args(arguments))?;
         self.refresh_errors = String::from_utf8_lossy(&finished.stderr).into_owned();
+        // A server that does not answer is only a warning.
+        self.has_missed_a_source =
+            !finished.status.success() || self.refresh_errors.contains("Failed to fetch");
         Ok(())
     }
 
@@ -127,6 +137,10 @@ impl<'a> AptGet<'a> {
             self.refresh()?;
             ask(self)
         })
+    }
+
+    pub fn has_missed_a_source(&self) -> bool {
+        self.has_missed_a_source
     }
 
     pub fn refresh_errors(&self) -> &str {

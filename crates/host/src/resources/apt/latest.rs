@@ -22,18 +22,20 @@ pub fn newer_versions(
         apt.refresh()?;
     }
     let names: Vec<_> = packages.iter().map(|package| package.name.to_string()).collect();
-    // Without lists, every installed version looks like the newest.
-    if apt.refresh_errors().contains("Failed to fetch") {
-        let available = apt.available(&names)?;
-        if let Some(name) = names.iter().find(|name| available.iter().all(|it| it.name != **name)) {
-            return Err(Error::new(format!("cannot tell whether {name} is the latest"))
-                .with_output(apt.refresh_errors())
-                .hint("a repository does not answer: see `apt-get update` on the host"));
-        }
-    }
+    refuse_partial_lists(&apt, &names)?;
     let mut policy = apt.command("apt-cache");
     policy.args(["policy", "-oAPT::Cmd::Pattern-Only=true"]).args(&names);
     Ok(parse_policy(&context.runner.run(&mut policy)?))
+}
+
+/// The repository that could not be read may be the very one with the update.
+pub fn refuse_partial_lists(apt: &AptGet, names: &[String]) -> Result<()> {
+    if !apt.has_missed_a_source() {
+        return Ok(());
+    }
+    Err(Error::new(format!("cannot tell whether {} is the latest", names.join(" or ")))
+        .with_output(apt.refresh_errors())
+        .hint("apt can't read one of its repositories: mend or remove that one"))
 }
 
 fn parse_policy(policy: &str) -> BTreeMap<String, String> {

@@ -117,13 +117,22 @@ pub struct State {
     virtual_names: Vec<String>,
     /// With `latest`, the version to which apt would move each package that is behind.
     newer: BTreeMap<String, String>,
-    /// Only in a plan.
+    /// Only in a plan, and in an apply that keeps to one.
     simulation: Option<Simulation>,
 }
 
 impl State {
     fn is_named(&self, name: &str) -> bool {
         self.requests.iter().any(|request| request.name() == name)
+    }
+
+    fn refuse_unplanned_removals(&self, fresh: &Simulation) -> Result<()> {
+        let Some(planned) = &self.simulation else { return Ok(()) };
+        let is_new = |name: &&String| !planned.removes.contains(name) && !self.is_named(name);
+        fresh.removes.iter().find(is_new).map_or(Ok(()), |name| {
+            Err(Error::new(format!("with fresh lists, apt would also remove {name}"))
+                .hint("no package was changed; plan again to see all that it removes"))
+        })
     }
 
     /// What apt would do to the driver, the kernel, or packages that nobody named.
@@ -289,9 +298,13 @@ impl Resource for Apt {
         }
         let mut state =
             State { requests, deb, packages, interrupted, virtual_names, newer, simulation: None };
-        if !context.situation.applying {
+        let Situation { applying, has_plan, .. } = context.situation;
+        if !applying || has_plan {
             state.simulation = self.preview(&state, context)?;
-        } else if let Some(deb) = state.deb.as_ref().filter(|_| self.pending(&state).is_empty()) {
+        }
+        if let Some(deb) =
+            state.deb.as_ref().filter(|_| applying && self.pending(&state).is_empty())
+        {
             deb.discard_download()?;
         }
         Ok(state)
@@ -357,7 +370,15 @@ impl Resource for Apt {
         if self.state != Wanted::Absent {
             apt.refresh()?;
         }
-        let simulation = self.simulate(&apt, &self.transaction(state, context)?)?;
+        let transaction = self.transaction(state, context)?;
+        if self.state == Wanted::Latest {
+            latest::refuse_partial_lists(&apt, &transaction.install)?;
+        }
+        let simulation = self.simulate(&apt, &transaction)?;
+        // Otherwise it has yet to pass the gate, and is looked at again with the new lists.
+        if self.diff(state, &context.situation)?.disruptive.is_some() {
+            state.refuse_unplanned_removals(&simulation)?;
+        }
         Ok(state.side_effects(&simulation))
     }
 

@@ -18,13 +18,18 @@ pub struct Source {
 }
 
 /// apt takes `http` and `https` at one address to be the same repository.
-fn address(url: &str) -> &str {
-    url.split_once("://").map_or(url, |(_, rest)| rest).trim_end_matches('/')
+fn address(url: &str) -> String {
+    expanded(url.split_once("://").map_or(url, |(_, rest)| rest).trim_end_matches('/'))
+}
+
+/// NVIDIA's list for the container toolkit has this variable of apt's.
+fn expanded(text: &str) -> String {
+    text.replace("$(ARCH)", if cfg!(target_arch = "aarch64") { "arm64" } else { "amd64" })
 }
 
 impl Source {
     pub fn is(&self, url: &str, suite: &str) -> bool {
-        let plain = |suite: &str| suite.trim_start_matches(['.', '/']).to_owned();
+        let plain = |suite: &str| expanded(suite.trim_start_matches(['.', '/']));
         address(&self.url) == address(url) && plain(&self.suite) == plain(suite)
     }
 }
@@ -106,6 +111,9 @@ mod tests {
         let source = parse_line(line, file).unwrap();
         assert!(source.is("http://a.example/apt", "stable"));
         assert_eq!(parse_stanzas(stanzas, file), [source]);
+        let by_architecture = parse_line("deb https://a.example/$(ARCH) /", file).unwrap();
+        let is_for = |name: &str| by_architecture.is(&format!("https://a.example/{name}"), "/");
+        assert_ne!(is_for("amd64"), is_for("arm64"));
         assert_eq!(parse_line("# deb https://a.example /", file), None);
         assert!(
             parse_line("deb https://a.example ./", file).unwrap().is("https://a.example/", "/")

@@ -103,8 +103,11 @@ fn mount(line: &Line, path: &Path, runner: &Runner) -> Result<()> {
             files::create_folder(path, &Attributes::default())?;
         }
     }
+    // With these, mount reports success although nothing is mounted.
+    let options = line.options.split(',').filter(|option| !["nofail", "bg"].contains(option));
+    let options = Vec::from_iter(["defaults"].into_iter().chain(options)).join(",");
     let mut command = runner.tool("mount");
-    command.args(["-t", &line.kind, "-o", &line.options, "--source", &line.source, "--target"]);
+    command.args(["-t", &line.kind, "-o", &options, "--source", &line.source, "--target"]);
     let finished = runner.try_run(command.arg(path))?;
     let what = format!("mounting {} at {}", line.source, path.display());
     let hint = "check `source`, `type` and `options`; /etc/fstab is unchanged";

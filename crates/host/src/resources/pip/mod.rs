@@ -3,6 +3,7 @@
 mod editable;
 mod extras;
 mod failure;
+mod index;
 mod requirement;
 
 use std::io::Write;
@@ -21,6 +22,8 @@ use crate::facts::Scope;
 use crate::system::files::{HostPath, IoContext};
 use crate::system::process::Runner;
 use crate::system::python::{Distribution, Distributions, Interpreter, default_venv};
+
+const INSTALL: &str = "`pip install`";
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
@@ -148,26 +151,42 @@ impl Pip {
         let mut file = tempfile::NamedTempFile::new().at("create a file in", &folder)?;
         file.write_all(constraints.as_bytes()).at("write a file in", &folder)?;
         let mut command = self.install(state, python, runner);
-        run_pip(command.arg("--constraint").arg(file.path()).args(named), runner)
+        run_pip(INSTALL, command.arg("--constraint").arg(file.path()).args(named), runner)
+    }
+
+    fn pip(&self, verb: &str, python: &Path, runner: &Runner) -> Command {
+        let mut command = runner.command(python);
+        command.args(["-m", "pip", verb, "--no-input", "--disable-pip-version-check"]);
+        // It may hold a token, and any user can read a program's arguments.
+        command.envs(self.index_url.iter().map(|url| ("PIP_INDEX_URL", url))).current_dir("/");
+        command
+    }
+
+    /// With no pip yet, there is nothing to ask with.
+    fn check_index(&self, state: &State, runner: &Runner) -> Result<()> {
+        let is_missing = |package: &&Requirement| {
+            state.installed.get(&package.name).is_none_or(|found| !self.accepts(package, found))
+        };
+        let missing = self.packages.iter().filter(is_missing).filter(|it| it.is_from_index());
+        let missing: Vec<_> = missing.collect();
+        if missing.is_empty() || !state.interpreter.distributions().contains_key("pip") {
+            return Ok(());
+        }
+        let python = &state.interpreter.executable;
+        let pip = |verb: &str| {
+            let mut command = self.pip(verb, python, runner);
+            command.env("PYTHONDONTWRITEBYTECODE", "1").env("PIP_REQUIRE_VIRTUALENV", "0");
+            command
+        };
+        index::check_all(&missing, &pip, runner)
     }
 
     fn install(&self, state: &State, python: &Path, runner: &Runner) -> Command {
-        let mut command = runner.command(python);
-        command
-            .args([
-                "-m",
-                "pip",
-                "install",
-                "--no-input",
-                "--disable-pip-version-check",
-                "--no-warn-script-location",
-            ])
-            .current_dir("/");
+        let mut command = self.pip("install", python, runner);
+        command.arg("--no-warn-script-location");
         command.args(state.installs_for_user().then_some("--user"));
         command.args((self.build_isolation == Some(false)).then_some("--no-build-isolation"));
         command.args((self.dependencies == Some(false)).then_some("--no-deps"));
-        // It may hold a token, and any user can read a program's arguments.
-        command.envs(self.index_url.iter().map(|url| ("PIP_INDEX_URL", url)));
         // A build finds the venv's own tools, such as ninja, only through PATH.
         let path = command
             .get_envs()
@@ -182,12 +201,12 @@ impl Pip {
     }
 }
 
-fn run_pip(command: &mut Command, runner: &Runner) -> Result<()> {
+fn run_pip(what: &str, command: &mut Command, runner: &Runner) -> Result<()> {
     let mut finished = runner.try_run(command)?;
     if !finished.stderr.is_empty() {
         finished.tail = failure::excerpt(&String::from_utf8_lossy(&finished.stderr));
     }
-    finished.success("`pip install`").map(drop)
+    finished.success(what).map(drop)
 }
 
 impl Resource for Pip {
@@ -227,7 +246,7 @@ impl Resource for Pip {
         locks
     }
 
-    fn observe(&self, Context { runner, .. }: &Context) -> Result<State> {
+    fn observe(&self, Context { runner, situation }: &Context) -> Result<State> {
         let (interpreter, new_venv) = self.find_interpreter(runner)?;
         let installed =
             if new_venv.is_some() { Distributions::new() } else { interpreter.distributions() };
@@ -238,7 +257,11 @@ impl Resource for Pip {
         let project = project.transpose()?;
         let extras =
             self.read_extras(&interpreter.executable, &installed, project.as_ref(), runner)?;
-        Ok(State { project, interpreter, new_venv, installed, extras })
+        let state = State { project, interpreter, new_venv, installed, extras };
+        if !situation.applying {
+            self.check_index(&state, runner)?;
+        }
+        Ok(state)
     }
 
     fn diff(&self, state: &State, situation: &Situation) -> Result<Diff> {
@@ -315,7 +338,7 @@ impl Resource for Pip {
             .filter(|requirement| self.wrong_cuda(requirement, &state.installed).is_some())
         {
             let mut command = self.install(state, &python, runner);
-            run_pip(command.args(["--force-reinstall", &torch.text]), runner)?;
+            run_pip(INSTALL, command.args(["--force-reinstall", &torch.text]), runner)?;
         }
         self.install_packages(state, &python, runner)?;
         if let Some(project) = &state.project {
@@ -324,7 +347,11 @@ impl Resource for Pip {
             if !self.extras.is_empty() {
                 source.push(format!("[{}]", self.extras.join(",")));
             }
-            run_pip(self.install(state, &python, runner).arg("--editable").arg(source), runner)?;
+            run_pip(
+                INSTALL,
+                self.install(state, &python, runner).arg("--editable").arg(source),
+                runner,
+            )?;
             self.observe(context)?.project.iter().try_for_each(Project::record_build)?;
         }
         Ok(Outputs::new())

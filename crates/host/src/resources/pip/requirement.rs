@@ -77,13 +77,21 @@ impl Requirement {
             .find_map(|specifier| cuda_of_label(&specifier.version().local().first()?.to_string()))
     }
 
+    /// Whether pip looks for it in an index, as opposed to a path or a URL.
+    pub fn is_from_index(&self) -> bool {
+        !self.text.contains('/')
+    }
+
+    pub fn allows(&self, version: &str) -> bool {
+        let Wanted::Versions(specifiers) = &self.wanted else { return false };
+        version.parse().is_ok_and(|version| specifiers.contains(&version))
+    }
+
     /// For pip's `--constraint`, which takes no extras and no URL. One that `installed` does not
     /// meet word for word, such as a torch without its label, is held where it is.
     pub fn as_constraint(&self, installed: &Distribution) -> String {
         match &self.wanted {
-            Wanted::Versions(specifiers)
-                if installed.version.parse().is_ok_and(|version| specifiers.contains(&version)) =>
-            {
+            Wanted::Versions(specifiers) if self.allows(&installed.version) => {
                 format!("{}{specifiers}", self.name)
             }
             _ => format!("{}=={}", self.name, installed.version),

@@ -1,6 +1,7 @@
 //! An account's `authorized_keys`. The task's keys are a marked block, so that one that leaves the
 //! list is revoked, and those that others put there stay.
 
+use std::fs::Metadata;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
@@ -69,6 +70,24 @@ fn read_entry(path: PathBuf, mode: u32, owner: Option<Owner>) -> Result<Entry> {
     let is_usable = metadata.as_ref().is_some_and(|found| Mode::of(found).0 & 0o022 == 0);
     let mode = (!is_usable).then_some(Mode(mode));
     Ok(Entry { path, metadata, wanted: Attributes { mode, owner } })
+}
+
+/// The bits of a home's mode that make sshd ignore its keys. `uids` are the account's, now and to
+/// come. A home that is not the account's is never changed, as it may be /tmp.
+pub fn unsafe_bits(home: &Path, found: &Metadata, uids: &[u32], gid: Option<u32>) -> Result<u32> {
+    // Debian's sshd lets the account's own group write.
+    let is_own_group = gid.is_none_or(|gid| gid == found.gid());
+    let bits = found.mode() & if is_own_group { 0o002 } else { 0o022 };
+    if uids.contains(&found.uid()) || (found.uid() == 0 && bits == 0) {
+        return Ok(bits);
+    }
+    Err(Error::new(format!(
+        "sshd would ignore the keys: {} belongs to uid {}, with mode {}",
+        home.display(),
+        found.uid(),
+        Mode::of(found)
+    ))
+    .hint("give it to the account with `chown`, or choose another `home` or `uid`"))
 }
 
 impl KeyFile {

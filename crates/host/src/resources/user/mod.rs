@@ -9,6 +9,7 @@ use nix::unistd::{self, Group};
 use serde::{Deserialize, Serialize};
 
 use self::keys::KeyFile;
+use super::file::Entry;
 use super::{Action, Context, Diff, Lock, Outputs, Presence, Resource, Situation};
 use crate::system::files::{self, Attributes, Mode, Owner};
 use crate::system::text::is_plain_name;
@@ -41,6 +42,8 @@ pub struct State {
     /// The groups that it has yet to join, and whether each exists.
     groups_to_join: Vec<(String, bool)>,
     lacks_home: bool,
+    /// A home whose mode keeps sshd from using the keys.
+    open_home: Option<Entry>,
     key_file: Option<KeyFile>,
 }
 
@@ -82,6 +85,18 @@ impl User {
                 .hint("install it in an earlier task, and name that task in `after`"));
         }
         Ok(())
+    }
+
+    fn open_home(&self, account: Option<&unistd::User>) -> Result<Option<Entry>> {
+        let (path, owner) = (self.home(account), account.map(owner));
+        let uids: Vec<_> = self.uid.into_iter().chain(owner.map(|it| it.uid)).collect();
+        let is_judged = !self.keys().is_empty() && !uids.is_empty();
+        let Some(found) = is_judged.then(|| files::metadata(&path)).transpose()?.flatten() else {
+            return Ok(None);
+        };
+        let bits = keys::unsafe_bits(&path, &found, &uids, owner.and_then(|it| it.gid))?;
+        let wanted = Attributes { mode: Some(Mode(Mode::of(&found).0 & !bits)), owner: None };
+        Ok((bits != 0).then_some(Entry { path, metadata: Some(found), wanted }))
     }
 
     /// Each setting that the account lacks: its name, the option that sets it, and its value.
@@ -150,6 +165,7 @@ impl Resource for User {
     type State = State;
 
     const NEEDS_ROOT: bool = true;
+    const CLAIMS: bool = true;
     const OUTPUTS: &'static [&'static str] = &["home", "uid"];
 
     fn check(&self) -> Result<()> {
@@ -170,6 +186,11 @@ impl Resource for User {
                 .hint("give an absolute path"));
         }
         keys::check(self.authorized_keys.as_deref().unwrap_or_default())
+    }
+
+    /// A second list would revoke the keys of the first.
+    fn claim(&self) -> Option<String> {
+        self.authorized_keys.as_ref().map(|_| format!("the `authorized_keys` of {}", self.name))
     }
 
     /// Packages add accounts too.
@@ -209,6 +230,7 @@ impl Resource for User {
         Ok(State {
             has_own_group: group(&self.name)?.is_some(),
             lacks_home: needs_home && files::metadata(&home)?.is_none(),
+            open_home: self.open_home(account.as_ref())?,
             key_file: self.authorized_keys.as_ref().map(read_keys).transpose()?,
             account,
             is_local,
@@ -245,6 +267,7 @@ impl Resource for User {
                 diff.change(format!("create {}/", self.home(Some(account)).display()));
             }
         }
+        state.open_home.iter().for_each(|home| home.mend_attributes(&mut diff));
         if let Some(file) = &state.key_file {
             file.describe_changes(&self.keys(), &mut diff)?;
         }
