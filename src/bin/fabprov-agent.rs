@@ -1,4 +1,7 @@
 #[cfg(target_os = "linux")]
+mod verbs_loading;
+
+#[cfg(target_os = "linux")]
 fn main() -> std::process::ExitCode {
     fabprov_agent::main()
 }

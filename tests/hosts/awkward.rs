@@ -13,13 +13,23 @@ fn with_password(lab: &Lab, password: &str) -> Run {
 #[test]
 fn noise_other_shells_and_a_strict_umask_change_nothing() {
     let Some(lab) = Lab::hosts(2) else { return };
-    lab.host(1).sh(r#"sed -i '1i printf "\\033[1mwelcome"; echo oops >&2; umask 077; export LANG=tr_TR.UTF-8' /home/cloud/.bashrc"#);
+    lab.host(1).sh(r#"sed -i '1i printf "\\033[1mwelcome"; echo oops >&2; umask 077; set -eu; export LANG=tr_TR.UTF-8' /home/cloud/.bashrc"#);
     lab.host(2).sh("apt-get update; apt-get install -y tcsh; chsh -s /usr/bin/tcsh cloud; echo 'echo -n hello' >/home/cloud/.tcshrc");
     lab.playbook(&format!("{AS_ROOT}\n[tasks.folder]\ndirectory.path = '~/a/b'"));
     lab.converge();
     lab.on_each_host(|host| {
         assert_eq!(host.sh("stat -c %a /etc/who /home/cloud/a; cat /etc/who"), "644\n755\nroot\n")
     });
+}
+
+#[test]
+fn an_agent_that_only_provisions_does_not_load_rdma_core() {
+    let Some(lab) = Lab::hosts(1) else { return };
+    lab.host(1).sh("ldconfig -p | grep libibverbs.so.1");
+    lab.playbook("tasks.a.command = { run = 'cat /proc/$PPID/maps >maps', creates = '~/maps' }");
+    lab.apply(0);
+    let maps = lab.host(1).user_sh("cat maps");
+    assert!(maps.contains("/agent-") && !maps.contains("libibverbs"), "{maps}");
 }
 
 #[test]

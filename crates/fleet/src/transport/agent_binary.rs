@@ -5,15 +5,14 @@ use std::fs::File;
 use std::io::{Read, Seek};
 use std::path::{Path, PathBuf};
 
-use fabprov_host::resources::Upload;
 use fabprov_host::system::files::IoContext;
 use fabprov_host::system::{files, sha256};
 use fabprov_model::error::{Context, Error, Result};
 use flate2::Compression;
 use flate2::read::GzEncoder;
-use futures_util::FutureExt;
-use futures_util::future::{BoxFuture, Shared};
 use tokio::sync::OnceCell;
+
+use super::noted_hash;
 
 const NAME: &str = "fabprov-agent";
 const ELF_HEADER_BYTES: u64 = 64;
@@ -28,8 +27,7 @@ pub struct Build {
     pub path: PathBuf,
     /// Kept open, so that a new release can be installed while a run goes on.
     file: File,
-    /// Worked out in the background, while the command gets ready to log in.
-    hash: Shared<BoxFuture<'static, Result<String>>>,
+    hash: OnceCell<String>,
     gzipped: OnceCell<Vec<u8>>,
 }
 
@@ -39,16 +37,18 @@ impl Build {
         let (file, mut header) = (File::open(path)?, Vec::new());
         (&file).take(ELF_HEADER_BYTES).read_to_end(&mut header)?;
         let Some(arch) = architecture(&header) else { return Ok(None) };
-        let hashed = path.to_owned();
-        let hashing = tokio::task::spawn_blocking(move || {
-            Ok(Upload::describe(&hashed, u64::MAX).at("read the agent", &hashed)?.sha256)
-        });
-        let hash = async { hashing.await.context("hashing the agent")? }.boxed().shared();
-        Ok(Some((arch, Self { path: path.into(), file, hash, gzipped: OnceCell::new() })))
+        let (hash, gzipped) = Default::default();
+        Ok(Some((arch, Self { path: path.into(), file, hash, gzipped })))
     }
 
     pub async fn hash(&self) -> Result<String> {
-        self.hash.clone().await
+        let work_out = || async {
+            let path = self.path.clone();
+            let notes = std::env::home_dir().map(|home| home.join(".cache/fabprov/hashes"));
+            let hashing = tokio::task::spawn_blocking(move || noted_hash::of(&path, notes));
+            hashing.await.context("hashing the agent")?
+        };
+        self.hash.get_or_try_init(work_out).await.cloned()
     }
 
     /// Made only when a host needs it, and then once for all.

@@ -47,6 +47,16 @@ done;
 say nowhere
 "#;
 
+/// The usual way through [`SCRIPT`], for a login shell that is bash. It spares the start of `sh`,
+/// and runs after the user's start-up files, so it leaves no trace if it does not apply.
+const SHORTCUT: &str = r#"
+test "$SHELL" = /bin/bash && eval '
+fabprov_agent=$HOME/.cache/fabprov/agent-HASH;
+if [ "${HOSTTYPE-}" = ARCH ] && [ -O "$HOME/.cache/fabprov" ] && [ -x "$fabprov_agent" ] && [ "$fabprov_agent.ok" -nt "$fabprov_agent" ];
+then [ -h "$HOME/.cache/fabprov" ] || { echo; echo MARKER ready; exec "$fabprov_agent" serve; }; fi;
+unset fabprov_agent';
+"#;
+
 pub async fn start(
     agent: &AgentBinary,
     dialer: &dyn Dialer,
@@ -100,14 +110,19 @@ fn start_in_place(agent: &AgentBinary, marker: &str) -> Result<String> {
 }
 
 async fn start_a_copy(agent: &AgentBinary, marker: &str, recheck: bool) -> Result<String> {
-    let recheck = if recheck { "yes" } else { "" };
     let script: String = SCRIPT.lines().collect();
-    let mut cases = String::new();
+    let (mut cases, mut shortcuts) = (String::new(), String::new());
     for (arch, build) in &agent.builds {
-        cases += &format!("{arch}) hash={};; ", build.hash().await?);
+        let hash = build.hash().await?;
+        cases += &format!("{arch}) hash={hash};; ");
+        if !recheck {
+            let shortcut = SHORTCUT.replace("HASH", &hash).replace("ARCH", arch);
+            shortcuts.extend(shortcut.replace("MARKER", marker).lines());
+        }
     }
+    let recheck = if recheck { "yes" } else { "" };
     Ok(format!(
-        "exec sh -c 'marker={marker}; recheck={recheck}; choose() {{ case $machine in {cases}*) hash=;; esac; }}; {script}'"
+        "{shortcuts} exec sh -c 'marker={marker}; recheck={recheck}; choose() {{ case $machine in {cases}*) hash=;; esac; }}; {script}'"
     ))
 }
 

@@ -7,6 +7,7 @@ mod connector;
 mod dialer;
 mod handle;
 mod local;
+mod noted_hash;
 mod openssh;
 mod operator;
 mod route;
