@@ -56,6 +56,10 @@ fn a_bad_playbook_is_refused_at_its_line() {
         ("tasks.a.mount = { path = '/', state = 'absent' }".into(), &["refusing to mount"]),
         ("derived = { a = '{{ b }}', b = '{{ a }}' }".into(), &["depends on itself"]),
         ("derived.a = '{{ facts.kernel }}'".into(), &["p.toml:1:", "uses `facts`"]),
+        (
+            task("a", "file.content = '{{ d[0].facts.cpus }}'") + "[derived]\nd = '{{ hosts }}'",
+            &["use `hosts` in the task"],
+        ),
         ("vars.a = 1\nderived.a = '2'".into(), &["p.toml:2:", "both [vars] and [derived]"]),
         (
             task("a", "file.content = '{{ d | default(1) }}'") + "[derived]\nd = '{{ e }}'",

@@ -56,8 +56,8 @@ fn a_check_keeps_bad_content_out_and_a_script_stops_at_its_failure() {
         [tasks.script.command]
         unless = "grep -qxF {{ rule }} done"
         script = """
-        touch first
-        echo {{ rule }} | grep ALL | cat
+        touch first; found=$(false; echo yes)
+        judge() { echo {{ rule }} | grep ALL | cat; }; judge
         echo {{ rule }} >done
         """
         "#,
@@ -72,6 +72,7 @@ fn a_check_keeps_bad_content_out_and_a_script_stops_at_its_failure() {
         "syntax error",
         "line 2 of the script failed",
     ]);
+    assert!(!run.stdout.contains("line 1 of the script"), "{run}");
     assert_eq!(run.tasks(1, "failed").len(), 4);
     assert_eq!(files(), before);
     assert_eq!(host.sh("find /tmp -name 'fabprov-*'"), "");

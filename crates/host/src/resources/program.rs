@@ -11,7 +11,9 @@ use crate::system::process::{Finished, Runner};
 /// owner can read its environment.
 const TEXT_VARIABLE: &str = "FABPROV_SCRIPT";
 const RUN_TEXT: &str = r#"eval "unset FABPROV_SCRIPT; $FABPROV_SCRIPT""#;
-const NAME_THE_LINE: &str = r#"trap 'echo "line $LINENO of the script failed" >&2' ERR; "#;
+/// With `-E` it also fires in functions, and in subshells, whose failure need not end the script.
+const NAME_THE_LINE: &str =
+    r#"trap '((BASH_SUBSHELL)) || echo "line $LINENO of the script failed" >&2' ERR; "#;
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 #[serde(untagged, expecting = "expected a string for a shell, or an array of arguments")]
@@ -45,7 +47,7 @@ impl Program {
         match self {
             Self::Shell(text) => command.args(["-c", RUN_TEXT]).env(TEXT_VARIABLE, text),
             Self::Script(text) => command
-                .args(["--norc", "-e", "-o", "pipefail", "-c", RUN_TEXT])
+                .args(["--norc", "-eE", "-o", "pipefail", "-c", RUN_TEXT])
                 .env(TEXT_VARIABLE, format!("{NAME_THE_LINE}{text}")),
             Self::Arguments(arguments) => command.args(arguments.iter().skip(1)),
         };

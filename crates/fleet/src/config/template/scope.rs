@@ -218,10 +218,15 @@ impl Scope {
     fn failure(&self, error: &minijinja::Error, text: &str, span: &Span) -> Error {
         let line = span.lines_on(error.line().unwrap_or(1) - 1);
         let undefined = || {
-            self.references(text, span)
-                .ok()?
-                .iter()
-                .find_map(|reference| self.explain(reference, &line))
+            let names = self.references(text, span).ok()?;
+            if mentions_facts_field(text)
+                && !names.iter().any(|name| is_under(name, "hosts"))
+                && self.hosts.is_none()
+            {
+                let hint = "for other hosts' facts, use `hosts` in the task; a derived list of hosts has none";
+                return Some(located(error, span).hint(hint));
+            }
+            names.iter().find_map(|reference| self.explain(reference, &line))
         };
         (error.kind() == ErrorKind::UndefinedError)
             .then(undefined)
