@@ -6,6 +6,7 @@ mod lab;
 mod deepep_playbook;
 mod gpu_node;
 mod interruptions;
+mod mounts;
 mod rdma;
 mod schedulers;
 

@@ -5,6 +5,7 @@ use std::path::{Path, PathBuf};
 
 use super::fstab::Line;
 use crate::system::mounts::Mounted;
+use crate::system::process::Runner;
 use crate::system::read_value;
 
 /// These refuse most new options while they are mounted.
@@ -30,10 +31,24 @@ impl Line {
         last.map(|option| option == flag)
     }
 
+    fn tag(&self) -> Option<(&str, &str)> {
+        let (tag, value) = self.source.split_once('=').filter(|(tag, _)| TAGS.contains(tag))?;
+        Some((tag, value.trim_matches('"')))
+    }
+
+    /// udev may have made no link for the tag, or one to another path of the same disk.
+    pub fn is_tag_of(&self, live: &Mounted, runner: &Runner) -> bool {
+        self.tag().filter(|_| live.source.starts_with("/dev/")).is_some_and(|(tag, value)| {
+            let mut blkid = runner.tool("blkid");
+            blkid.args(["-c", "/dev/null", "-o", "value", "-s", tag, &live.source]);
+            runner.run(&mut blkid).is_ok_and(|found| found.trim_end() == value)
+        })
+    }
+
     /// The device's path, for a source that is a tag.
     fn tagged_device(&self) -> Option<PathBuf> {
-        let (tag, value) = self.source.split_once('=').filter(|(tag, _)| TAGS.contains(tag))?;
-        let name = value.trim_matches('"').replace('/', r"\x2f").replace(' ', r"\x20");
+        let (tag, value) = self.tag()?;
+        let name = value.replace('/', r"\x2f").replace(' ', r"\x20");
         Some(format!("/dev/disk/by-{}/{name}", tag.to_lowercase()).into())
     }
 

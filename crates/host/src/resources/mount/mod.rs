@@ -169,7 +169,7 @@ impl Resource for Mount {
         vec![Lock::Path(FSTAB.into()), Lock::Path(self.path.under(home))]
     }
 
-    fn observe(&self, _: &Context) -> Result<State> {
+    fn observe(&self, Context { runner, .. }: &Context) -> Result<State> {
         let (path, mounts) = (self.path.resolve(), mounted()?);
         // A mount whose server is down would hang a look at its path.
         let real_path = if mounts.iter().any(|mount| mount.path == path) {
@@ -178,7 +178,10 @@ impl Resource for Mount {
             path.canonicalize().unwrap_or_else(|_| path.clone())
         };
         let live = mounts.into_iter().rfind(|mount| mount.path == real_path);
-        let is_wanted = |live| self.wanted().is_some_and(|line| line.is_source_of(live));
+        let is_wanted = |live| {
+            self.wanted()
+                .is_some_and(|line| line.is_source_of(live) || line.is_tag_of(live, runner))
+        };
         Ok(State {
             has_wanted_source: live.as_ref().is_some_and(is_wanted),
             covers_files: live.is_none() && !files::list(&real_path).is_empty(),
