@@ -14,12 +14,28 @@ fn with_password(lab: &Lab, password: &str) -> Run {
 fn noise_other_shells_and_a_strict_umask_change_nothing() {
     let Some(lab) = Lab::hosts(2) else { return };
     lab.host(1).sh(r#"sed -i '1i printf "\\033[1mwelcome"; echo oops >&2; umask 077; set -eu; export LANG=tr_TR.UTF-8' /home/cloud/.bashrc"#);
-    lab.host(2).sh("apt-get update; apt-get install -y tcsh; chsh -s /usr/bin/tcsh cloud; echo 'echo -n hello' >/home/cloud/.tcshrc");
+    lab.host(2).sh("apt-get update; apt-get install -y tcsh; chsh -s /usr/bin/tcsh cloud; echo 'echo -n hello; setenv SHELL /bin/bash' >/home/cloud/.tcshrc");
     lab.playbook(&format!("{AS_ROOT}\n[tasks.folder]\ndirectory.path = '~/a/b'"));
     lab.converge();
     lab.on_each_host(|host| {
         assert_eq!(host.sh("stat -c %a /etc/who /home/cloud/a; cat /etc/who"), "644\n755\nroot\n")
     });
+}
+
+#[test]
+fn hosts_that_share_a_home_do_not_replace_the_agent_under_each_other() {
+    let Some(lab) = Lab::hosts_with_one_home(2) else { return };
+    // Both begin to upload, and the second ends after the first has started its agent.
+    lab.host(2).write("/usr/local/bin/gzip", "#!/bin/sh\ntouch ~/began\nuntil [ -e ~/node1 ]; do sleep 0.05; done\nexec /bin/gzip \"$@\"\n");
+    lab.host(1).write(
+        "/usr/local/bin/gzip",
+        "#!/bin/sh\nuntil [ -e ~/began ]; do sleep 0.05; done\nexec /bin/gzip \"$@\"\n",
+    );
+    lab.on_each_host(|host| drop(host.sh("chmod +x /usr/local/bin/gzip")));
+    lab.playbook(
+        "[tasks.a.command]\nalways = true\nrun = 'touch $(hostname); until [ -e node2 ]; do sleep 0.05; done; ls $(readlink /proc/$PPID/exe)'",
+    );
+    lab.apply(0);
 }
 
 #[test]

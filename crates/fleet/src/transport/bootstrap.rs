@@ -19,11 +19,13 @@ const MAX_NOISE_BYTES: u64 = 1 << 20;
 ///
 /// Hashing the agent costs more than the login, so a stamp that is newer than it stands for a hash
 /// that matched, unless `recheck` is set. The usual way through starts no other program.
+/// A good copy is never replaced, as a host that shares the home may be running it.
 const SCRIPT: &str = r#"
 say() { echo; echo "$marker $*"; };
 is_agent() { case $(sha256sum <"$1") in $hash*) ;; *) false;; esac; };
 is_own() { [ -O "$folder" ] || return; if [ -h "$folder" ]; then false; fi; };
 stamp() { true >"$agent.ok"; } 2>/dev/null;
+put_in_place() { ln "$new" "$agent" 2>/dev/null || { [ -x "$agent" ] && is_agent "$agent"; } || mv -f "$new" "$agent"; };
 try_copy() {
   agent=$folder/agent-$hash; is_own && [ -x "$agent" ] || return;
   [ -z "$recheck" ] && [ "$agent.ok" -nt "$agent" ] || { is_agent "$agent" || return; stamp; };
@@ -41,8 +43,8 @@ for folder; do
   chmod 700 "$folder" && true >"$new" && chmod 700 "$new" && [ -x "$new" ] || { rm -f "$new"; continue; };
   find "$folder" -name "agent-*" -mtime +30 -delete;
   say send "$machine"; read -r size; head -c "$size" | { gzip -dc >"$new"; cat >/dev/null; };
-  is_agent "$new" && mv -f "$new" "$agent" || { rm -f "$new"; continue; };
-  stamp; say ready; exec "$agent" serve;
+  is_agent "$new" && put_in_place || { rm -f "$new"; continue; };
+  rm -f "$new"; stamp; say ready; exec "$agent" serve;
 done;
 say nowhere
 "#;
@@ -50,7 +52,7 @@ say nowhere
 /// The usual way through [`SCRIPT`], for a login shell that is bash. It spares the start of `sh`,
 /// and runs after the user's start-up files, so it leaves no trace if it does not apply.
 const SHORTCUT: &str = r#"
-test "$SHELL" = /bin/bash && eval '
+test "$SHELL" = /bin/bash && eval 'test "$0" = bash' && eval '
 fabprov_agent=$HOME/.cache/fabprov/agent-HASH;
 if [ "${HOSTTYPE-}" = ARCH ] && [ -O "$HOME/.cache/fabprov" ] && [ -x "$fabprov_agent" ] && [ "$fabprov_agent.ok" -nt "$fabprov_agent" ];
 then [ -h "$HOME/.cache/fabprov" ] || { echo; echo MARKER ready; exec "$fabprov_agent" serve; }; fi;
