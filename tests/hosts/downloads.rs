@@ -47,7 +47,7 @@ fn archives_share_a_folder_and_bring_no_rights_of_their_own() {
     let Some(lab) = Lab::hosts(1) else { return };
     let host = lab.host(1);
     lab.sh("mkdir -p served a1/bin a1/old/deep a1/moved a2/bin b/lib
-        touch a1/bin/a a1/old/deep/file a1/moved/file a2/bin/a b/lib/b; echo a | tee a1/LICENSE >a2/LICENSE; echo bb >b/LICENSE
+        touch a1/bin/a a1/old/deep/file a1/moved/file a2/bin/a b/lib/b; echo both | tee a1/LICENSE >b/LICENSE
         chmod 6777 a?/bin/a; for name in a1 a2 b; do tar -C $name -cf served/$name.tar .; done");
     let url = lab.serve_folder("files", lab.dir().join("served"));
     let playbook = |first: &str| {
@@ -69,6 +69,25 @@ fn archives_share_a_folder_and_bring_no_rights_of_their_own() {
     assert_eq!(lab.converge().tasks(1, "changed"), ["a"]);
     let files = host.user_sh("find app outside -mindepth 1 | sort | xargs");
     assert_eq!(files, "app/LICENSE app/bin app/bin/a app/lib app/lib/b app/moved outside/file\n");
+}
+
+#[test]
+fn a_version_that_comes_back_under_its_old_name_is_unpacked_again() {
+    let Some(lab) = Lab::hosts(1) else { return };
+    lab.sh("mkdir served; for v in 1 2; do mkdir $v; echo $v | tee $v/tool >$v/lib$v; tar -C $v --mtime=@0 -cf served/$v.tar .; done");
+    let url = lab.serve_folder("files", lab.dir().join("served"));
+    for (version, mode) in [(1, 755), (2, 644), (1, 755)] {
+        lab.playbook(&format!(
+            "[tasks]
+            plain.download = {{ url = '{url}/1.tar', path = '~/plain', mode = {mode} }}
+            app = {{ for_each = [{version}], download = {{ url = '{url}/{{{{ item }}}}.tar', path = '~/app', unpack = true }} }}"
+        ));
+        lab.converge();
+        assert_eq!(
+            lab.host(1).user_sh("cat app/tool; stat -c %a plain"),
+            format!("{version}\n{mode}\n")
+        );
+    }
 }
 
 #[test]

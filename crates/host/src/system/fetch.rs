@@ -103,24 +103,26 @@ fn variable(name: &str, runner: &Runner) -> Option<String> {
     own.or_else(|| names.iter().find_map(|name| std::env::var(name).ok()))
 }
 
-/// As curl and pip read `no_proxy`: a name also stands for all that are below it.
-fn is_exempt(host: &str, no_proxy: &str) -> bool {
-    let host = format!(".{}", host.to_ascii_lowercase());
-    let mut entries = no_proxy.split([',', ' ']).filter(|entry| !entry.is_empty());
-    entries.any(|entry| {
-        let domain = entry.trim_start_matches(['*', '.']).to_ascii_lowercase();
-        entry == "*" || host.ends_with(&format!(".{domain}"))
-    })
+/// ureq judges each redirect by `no_proxy`. As for curl and pip, a name there also stands for all
+/// that are below it.
+fn with_exceptions(address: &str, no_proxy: &str) -> Result<Proxy, ureq::Error> {
+    let plain = Proxy::new(address)?;
+    let mut proxy = Proxy::builder(plain.protocol()).host(plain.host()).port(plain.port());
+    if let Some(name) = plain.username() {
+        proxy = proxy.username(name).password(plain.password().unwrap_or_default());
+    }
+    for entry in no_proxy.split([',', ' ']).filter(|entry| !entry.is_empty()) {
+        proxy = proxy.no_proxy(entry).no_proxy(&format!(".{entry}"));
+    }
+    proxy.build()
 }
 
 fn proxy(url: &Url, runner: &Runner) -> Result<Option<Proxy>> {
-    let uri: Uri = url.0.parse().unwrap_or_default();
+    let name = if url.0.starts_with("https:") { "https_proxy" } else { "http_proxy" };
     let no_proxy = variable("no_proxy", runner).unwrap_or_default();
-    let name = format!("{}_proxy", uri.scheme_str().unwrap_or_default());
-    let address = variable(&name, runner).or_else(|| variable("all_proxy", runner));
-    let is_used = |it: &String| !it.is_empty() && !is_exempt(uri.host().unwrap_or(""), &no_proxy);
-    let proxy = address.filter(is_used).map(|address| Proxy::new(&address)).transpose();
-    proxy.with_context(|| format!("{name} is not a proxy's URL"))
+    let address = variable(name, runner).or_else(|| variable("all_proxy", runner));
+    let proxy = address.filter(|it| !it.is_empty()).map(|it| with_exceptions(&it, &no_proxy));
+    proxy.transpose().with_context(|| format!("{name} is not a proxy's URL"))
 }
 
 #[expect(deprecated, reason = "aws-lc, the other provider, adds megabytes to every agent upload")]
@@ -193,10 +195,13 @@ mod tests {
             ("files.site.example", true),
             ("*", true),
         ] {
-            let env = [("HTTPS_PROXY", "http://proxy.example:3128"), ("no_proxy", no_proxy)];
+            let env =
+                [("HTTPS_PROXY", "http://me:word@proxy.example:3128"), ("no_proxy", no_proxy)];
             let env = env.map(|(name, value)| (name.into(), value.into())).into();
             let found = proxy(&url, &Runner::new(CONNECT_LIMIT, env, Arc::new(drop))).unwrap();
-            assert_eq!(found.map(|it| it.port()), (!is_direct).then_some(3128), "{no_proxy}");
+            let found = found.unwrap();
+            assert_eq!((found.port(), found.password()), (3128, Some("word")));
+            assert_eq!(found.is_no_proxy(&url.0.parse().unwrap()), is_direct, "{no_proxy}");
         }
     }
 

@@ -3,14 +3,13 @@
 mod receipt;
 mod unpack;
 
-use std::collections::BTreeSet;
 use std::fs::Metadata;
 use std::path::{Path, PathBuf};
 
 use fabprov_model::error::{Error, Result};
 use serde::{Deserialize, Serialize};
 
-use self::receipt::{Receipt, Receipts};
+use self::receipt::{Placed, Receipt, Receipts};
 use super::{Action, Context, Diff, Lock, Outputs, Resource, Role, Situation};
 use crate::system::fetch::{Checksum, Url};
 use crate::system::files::{Attributes, HostPath, Mode};
@@ -47,7 +46,7 @@ impl Download {
 
     /// Why what is at `path` will not do.
     fn fault(&self, path: &Path, task: &str) -> Result<Option<String>> {
-        let fault = match Receipts::at(path).of(task, &self.source()) {
+        let fault = match Receipts::at(path).take(task, &self.source()) {
             None => Some("nothing says that it came from there".into()),
             Some(receipt) if receipt.source != self.source() => Some("its source changed".into()),
             Some(receipt) => receipt.drift(),
@@ -60,45 +59,38 @@ impl Download {
         }
     }
 
-    fn fetch_file(&self, path: &Path, runner: &Runner) -> Result<()> {
+    fn fetch_file(&self, path: &Path, runner: &Runner) -> Result<Placed> {
         let mut file =
             fetch::to_file(&self.url, self.sha256.as_ref(), files::parent_of(path), runner)?;
         // Another host that shares this folder would take a new time of writing for drift.
-        if path.is_file() && Checksum::of_file(path).ok() == Some(Checksum::of_file(file.path())?) {
-            return Ok(());
+        let differs = !unpack::have_same_content(path, file.path());
+        if differs {
+            files::replace_from(path, file.as_file_mut(), &self.attributes())?;
         }
-        files::replace_from(path, file.as_file_mut(), &self.attributes())
+        Ok([(path.into(), differs)].into())
     }
 
-    /// Returns the files that it put in place.
-    fn fetch_archive(
-        &self,
-        folder: &Path,
-        earlier: Option<&Receipt>,
-        runner: &Runner,
-    ) -> Result<BTreeSet<PathBuf>> {
+    fn fetch_archive(&self, folder: &Path, runner: &Runner) -> Result<Placed> {
         files::create_folder(folder, &self.attributes())?;
         let archive = fetch::to_file(&self.url, self.sha256.as_ref(), folder, runner)?;
-        let unpacked = unpack::into_folder(archive.path(), folder, runner)
-            .map_err(|error| error.context(format!("cannot unpack {}", self.url)))?;
-        for left_over in earlier.into_iter().flat_map(Receipt::untouched_files) {
-            if !unpacked.contains(left_over) {
-                unpack::remove_from(folder, left_over)?;
-            }
-        }
-        Ok(unpacked)
+        unpack::into_folder(archive.path(), folder, runner)
+            .map_err(|error| error.context(format!("cannot unpack {}", self.url)))
     }
 
     fn fetch(&self, path: &Path, Context { situation, runner }: &Context) -> Result<()> {
         let (mut receipts, source) = (Receipts::at(path), self.source());
+        let earlier = receipts.take(&situation.task, &source).filter(|_| self.unpack);
         files::create_parents(path)?;
-        let placed = if self.unpack {
-            self.fetch_archive(path, receipts.of(&situation.task, &source), runner)?
-        } else {
-            self.fetch_file(path, runner)?;
-            [path.into()].into()
+        let placed = match self.unpack {
+            true => self.fetch_archive(path, runner)?,
+            false => self.fetch_file(path, runner)?,
         };
-        receipts.add(&situation.task, source, placed);
+        for file in earlier.iter().flat_map(Receipt::untouched_files) {
+            if !placed.contains_key(file) && !receipts.has(file) {
+                unpack::remove_from(path, file)?;
+            }
+        }
+        receipts.add(&situation.task, source, placed, self.unpack);
         receipts.write(path)
     }
 }

@@ -1,7 +1,7 @@
 //! What downloads put at one path, so that drift shows without the network. Losing a receipt only
 //! costs a download.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
@@ -11,6 +11,9 @@ use serde::{Deserialize, Serialize};
 use crate::system::{files, sha256, state_dir};
 
 const FORMAT: u32 = 2;
+
+/// Each file of a download, and whether it was written, as opposed to being right already.
+pub type Placed = BTreeMap<PathBuf, bool>;
 
 /// By task, as several archives may be unpacked into one folder.
 #[derive(Default)]
@@ -38,6 +41,9 @@ struct Stored {
 struct Stamp(u64, i64, i64, #[serde(default)] bool);
 
 impl Stamp {
+    /// No file has it. Two archives may give a file the same size and time.
+    const OVERWRITTEN: Self = Self(u64::MAX, 0, 0, false);
+
     fn of(path: &Path) -> Option<Self> {
         let file = path.metadata().or_else(|_| path.symlink_metadata()).ok()?;
         // What a link to a folder leads to is not the archive's.
@@ -51,6 +57,7 @@ impl Stamp {
     fn drift(&self, path: &Path) -> Option<&'static str> {
         match Self::of(path) {
             None => Some("is missing"),
+            Some(_) if self.0 == Self::OVERWRITTEN.0 => Some("was overwritten by another download"),
             Some(now) if (now.0, now.1, now.2) != (self.0, self.1, self.2) => Some("was changed"),
             Some(now) => (self.3 && !now.3).then_some("is no longer executable"),
         }
@@ -74,21 +81,36 @@ impl Receipts {
         files::read_json::<Stored>(&place(destination)).map(Self::from).unwrap_or_default()
     }
 
-    /// A task that was renamed is known by its source.
-    pub fn of(&self, task: &str, source: &str) -> Option<&Receipt> {
-        self.0.get(task).or_else(|| self.0.values().find(|receipt| receipt.source == source))
+    /// A task that was renamed is known by its source, and format 1 had no name.
+    fn name_for(&self, task: &str, source: &str) -> Option<&String> {
+        let with_name = |name| self.0.keys().find(|own| *own == name);
+        let with_source = || self.0.keys().find(|name| self.0[*name].source == source);
+        with_name(task).or_else(with_source).or_else(|| with_name(""))
     }
 
-    /// A file that two archives have belongs to the last that was unpacked.
-    pub fn add(&mut self, task: &str, source: String, placed: BTreeSet<PathBuf>) {
-        self.0.retain(|_, other| {
-            other.files.retain(|path, _| !placed.contains(path));
-            !other.files.is_empty()
-        });
+    pub fn take(&mut self, task: &str, source: &str) -> Option<Receipt> {
+        self.0.remove(&self.name_for(task, source)?.clone())
+    }
+
+    pub fn has(&self, path: &Path) -> bool {
+        self.0.values().any(|receipt| receipt.files.contains_key(path))
+    }
+
+    /// Without `watches_execute`, the task sets the mode itself.
+    pub fn add(&mut self, task: &str, source: String, placed: Placed, watches_execute: bool) {
+        for (path, stamp) in self.0.values_mut().flat_map(|other| &mut other.files) {
+            if placed.get(path) == Some(&true) {
+                *stamp = Stamp::OVERWRITTEN;
+            }
+        }
+        let stamped = |path: PathBuf| {
+            let mut stamp = Stamp::of(&path)?;
+            stamp.3 &= watches_execute;
+            Some((path, stamp))
+        };
         // JSON can't hold a name that is not UTF-8, so such a file goes unwatched.
-        let named = placed.into_iter().filter(|path| path.to_str().is_some());
-        let files = named.filter_map(|path| Stamp::of(&path).map(|stamp| (path, stamp))).collect();
-        self.0.insert(task.into(), Receipt { source, files });
+        let named = placed.into_keys().filter(|path| path.to_str().is_some());
+        self.0.insert(task.into(), Receipt { source, files: named.filter_map(stamped).collect() });
     }
 
     pub fn write(self, destination: &Path) -> Result<()> {
@@ -121,10 +143,9 @@ mod tests {
             r#"{"format":1,"source":"ab","files":{"/nonexistent/tool":[3,1700000000,0]}}"#,
             r#"{"format":2,"tasks":{"tool":{"source":"ab","files":{"/nonexistent/tool":[3,1700000000,0,true]}}}}"#,
         ] {
-            let receipts = Receipts::from(serde_json::from_str::<Stored>(stored).unwrap());
-            let drift = receipts.of("tool", "ab").unwrap().drift();
+            let mut receipts = Receipts::from(serde_json::from_str::<Stored>(stored).unwrap());
+            let drift = receipts.take("tool", "newer").unwrap().drift();
             assert_eq!(drift.as_deref(), Some("/nonexistent/tool is missing"));
-            assert!(receipts.of("other", "cd").is_none());
         }
     }
 }

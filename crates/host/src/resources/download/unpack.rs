@@ -3,13 +3,14 @@
 //! It goes into an empty folder first, where `tar` and `unzip` refuse `..` and follow no link of
 //! the archive's own. Its files are then moved over one by one, and never through a link.
 
-use std::collections::BTreeSet;
 use std::fs::{self, File};
 use std::io::Read;
 use std::path::{Path, PathBuf};
 
 use fabprov_model::error::{Error, Result};
 
+use super::receipt::Placed;
+use crate::system::fetch::Checksum;
 use crate::system::files;
 use crate::system::files::{IoContext, Mode, Owner};
 use crate::system::process::Runner;
@@ -24,7 +25,7 @@ const READERS: [(&[u8], &str, &str); 4] = [
 ];
 
 /// Returns every file and link that the archive put there.
-pub fn into_folder(archive: &Path, folder: &Path, runner: &Runner) -> Result<BTreeSet<PathBuf>> {
+pub fn into_folder(archive: &Path, folder: &Path, runner: &Runner) -> Result<Placed> {
     let mut private = tempfile::Builder::new();
     private.prefix(".fabprov-").permissions(Mode(0o700).into());
     let private = private.tempdir_in(folder).at("write in", folder)?;
@@ -36,12 +37,32 @@ pub fn into_folder(archive: &Path, folder: &Path, runner: &Runner) -> Result<BTr
     files::list(&staging).iter().try_for_each(|path| set_attributes(path, owner))?;
     let mut moves = Vec::new();
     plan_moves(&staging, folder, &mut moves)?;
-    let mut placed = BTreeSet::new();
+    let mut placed = Placed::new();
     for (from, to) in moves {
+        if is_twin(&from, &to) {
+            placed.insert(to, false);
+            continue;
+        }
         list_files(&from, &to, &mut placed);
         fs::rename(&from, &to).at("write", &to)?;
     }
     Ok(placed)
+}
+
+pub fn have_same_content(one: &Path, other: &Path) -> bool {
+    let size = |path: &Path| path.metadata().ok().filter(|it| it.is_file()).map(|it| it.len());
+    size(one).is_some()
+        && size(one) == size(other)
+        && Checksum::of_file(one).is_ok_and(|sum| Checksum::of_file(other) == Ok(sum))
+}
+
+/// Such a file is left in place, as another archive may have it too.
+fn is_twin(new: &Path, old: &Path) -> bool {
+    let mode = |path: &Path| path.symlink_metadata().ok().map(|found| Mode::of(&found));
+    match (fs::read_link(new).ok(), fs::read_link(old).ok()) {
+        (None, None) => mode(new) == mode(old) && have_same_content(new, old),
+        (new, old) => new == old,
+    }
 }
 
 fn extract(archive: &Path, folder: &Path, runner: &Runner) -> Result<()> {
@@ -118,9 +139,9 @@ fn plan_moves(from: &Path, to: &Path, moves: &mut Vec<(PathBuf, PathBuf)>) -> Re
     Ok(())
 }
 
-fn list_files(from: &Path, to: &Path, found: &mut BTreeSet<PathBuf>) {
+fn list_files(from: &Path, to: &Path, found: &mut Placed) {
     if from.is_symlink() || !from.is_dir() {
-        found.insert(to.into());
+        found.insert(to.into(), true);
         return;
     }
     for inner in files::list(from) {
