@@ -104,6 +104,29 @@ fn a_plan_fails_for_a_package_that_pip_s_index_lacks() {
     assert!(!lab.source_requests().contains(".whl"));
     assert_eq!(files(), before);
     assert_eq!(lab.apply(1).tasks(1, "failed"), plan.tasks(1, "failed"));
+
+    host.user_sh(&format!(
+        "venv/bin/pip config set install.index-url {}",
+        lab.wheel_index("cu128")
+    ));
+    lab.playbook("tasks.torch.pip = { venv = '~/venv', packages = 'torch==2.10.0+cu128' }");
+    assert_eq!(lab.plan().tasks(1, "would_change"), ["torch"]);
+}
+
+#[test]
+fn an_approved_task_removes_nothing_that_only_fresh_lists_show() {
+    let Some(lab) = Lab::hosts(1) else { return };
+    let host = lab.host(1);
+    host.sh("apt-get update; apt-get install -y tcsh; mkdir /srv/second");
+    // The host's lists lack the conflict, which a second repository then declares.
+    let second = "Package: lab-hello\nVersion: 3\nArchitecture: amd64\nConflicts: tcsh\nFilename: a.deb\nSize: 1\n";
+    host.write("/srv/second/Packages", second);
+    host.write("/etc/apt/sources.list.d/second.list", "deb [trusted=yes] file:/srv/second ./\n");
+    lab.playbook("tasks.hello = { disruptive = true, apt.packages = 'lab-hello' }");
+    lab.fabprov(&["plan", "--out", "plan.json"]).expect_code(0);
+    let run = lab.fabprov(&["apply", "--plan", "plan.json"]).expect_code(1);
+    run.says(&["apt would also remove tcsh"]);
+    lab.plan().says(&["apt also removes tcsh"]);
 }
 
 #[test]

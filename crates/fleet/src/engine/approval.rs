@@ -21,6 +21,9 @@ pub struct Approval(BTreeMap<String, BTreeMap<String, Approved>>);
 struct Approved {
     /// Of the task as it was written, its variables, and the host's address.
     fingerprint: String,
+    /// Hashes of the files that the fingerprint leaves out. Format 1 had none.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    files: Vec<String>,
     /// For a loop, this is for the items that are not in `items`.
     #[serde(flatten)]
     whole: Allowed,
@@ -70,13 +73,18 @@ fn covers(planned: &Change, actual: &Change, owns_content: bool) -> bool {
         let lines = change.diff.as_deref().unwrap_or_default().lines();
         lines.filter(|line| line.starts_with(['+', '-'])).collect()
     }
+    let was_too_large = owns_content && planned.diff.is_none() && !planned.diff_hidden;
     let created = planned.summary.strip_prefix("create ").map(|path| path.trim_end_matches('/'));
     let sets_attributes = |path| actual.summary.starts_with(&format!("{path}: "));
     (created.is_some_and(sets_attributes) || words(actual).is_subset(&words(planned)))
-        && edited_lines(actual).is_subset(&edited_lines(planned))
+        && (was_too_large || edited_lines(actual).is_subset(&edited_lines(planned)))
 }
 
 impl Approved {
+    fn of(&self, item: Option<&str>) -> &Allowed {
+        item.and_then(|item| self.items.get(item)).unwrap_or(&self.whole)
+    }
+
     fn add(&mut self, task: &Task, TaskReport { item, outcome, .. }: &TaskReport) {
         // The tasks that run first may change the facts, and so add items.
         self.whole.provisional |= outcome.is_provisional && task.loop_uses("facts");
@@ -124,6 +132,7 @@ impl Approval {
                 let Some(task) = graph.get(&planned.name).filter(|_| may_change) else { continue };
                 let new = || Approved {
                     fingerprint: fingerprint(task, host, scope),
+                    files: task.other_files(scope),
                     ..Approved::default()
                 };
                 tasks.entry(task.name.clone()).or_insert_with(new).add(task, planned);
@@ -138,10 +147,18 @@ impl Approval {
             let Some(tasks) = self.0.get_mut(&host.name) else { continue };
             for task in project.graph_of(host).tasks() {
                 if let Some(approved) = tasks.get_mut(&task.name) {
-                    approved.is_outdated = approved.fingerprint != fingerprint(task, host, scope);
+                    approved.is_outdated = approved.fingerprint != fingerprint(task, host, scope)
+                        || (!approved.files.is_empty()
+                            && approved.files != task.other_files(scope));
                 }
             }
         }
+    }
+
+    /// Whether it may make only the very changes that the plan showed.
+    pub(super) fn is_exact(&self, host: &str, task: &str, item: Option<&str>) -> bool {
+        let allowed = self.0.get(host).and_then(|tasks| Some(tasks.get(task)?.of(item)));
+        allowed.is_none_or(|allowed| !allowed.open && !allowed.provisional)
     }
 
     /// Why these changes may not be made.
@@ -150,9 +167,7 @@ impl Approval {
             Some(approved) if approved.is_outdated => {
                 "the task, its variables or its host differ from those of the approved plan"
             }
-            Some(Approved { items, whole, .. }) => {
-                intent.item.and_then(|item| items.get(item)).unwrap_or(whole).refusal(intent)?
-            }
+            Some(approved) => approved.of(intent.item).refusal(intent)?,
             None => UNPLANNED,
         };
         Some(format!("{why}; plan again"))

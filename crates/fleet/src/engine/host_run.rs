@@ -10,6 +10,7 @@ use fabprov_protocol::request::Assess;
 use fabprov_protocol::{Origin, Rpc};
 use tokio::sync::Mutex;
 
+use super::approval::Approval;
 use super::debts::{DebtOrders, Debts, Payer};
 use super::journal::HostJournal;
 use super::link::Link;
@@ -28,15 +29,14 @@ pub struct Pass<'a> {
     hosts: Option<HostsWithFacts>,
 }
 
-#[derive(Clone, Copy, PartialEq)]
-pub enum Access {
+#[derive(Clone, Copy)]
+pub enum Access<'a> {
     Read,
     /// The host is locked, and steps may write.
     Change {
         /// The operator accepts what an earlier reboot lost.
         accepts_losses: bool,
-        /// Its changes are compared with a plan.
-        has_plan: bool,
+        approval: Option<&'a Approval>,
     },
 }
 
@@ -48,7 +48,7 @@ pub struct HostRun<'a> {
     pub journal: HostJournal,
     /// Among the hosts of the pass.
     place: usize,
-    access: Access,
+    access: Access<'a>,
     refreshing: Mutex<()>,
 }
 
@@ -120,9 +120,9 @@ impl<'a> HostRun<'a> {
         pass: &'a Pass<'a>,
         link: &'a Link<'a>,
         place: usize,
-        access: Access,
+        access: Access<'a>,
     ) -> Result<Self> {
-        let journal = pass.open_journal(link, place, access != Access::Read).await?;
+        let journal = pass.open_journal(link, place, !matches!(access, Access::Read)).await?;
         let (graph, mut scope) = (pass.graph(place), pass.project.hosts[place].1.clone());
         pass.hosts.iter().for_each(|hosts| scope.set_hosts(hosts));
         let mut tasks = TaskTable::new(graph, link.host, scope);
@@ -203,8 +203,10 @@ impl<'a> HostRun<'a> {
             if !tasks.item(part).is_some_and(|item| debts.has_item_paid(task, &item.key)) {
                 situation.causes = self.causes(part.id);
             }
-            if let Access::Change { accepts_losses, has_plan } = self.access {
-                situation.has_plan = has_plan;
+            if let Access::Change { accepts_losses, approval } = self.access {
+                let item = tasks.item(part).map(|item| item.label.as_str());
+                situation.has_plan =
+                    approval.is_some_and(|it| it.is_exact(self.name(), task, item));
                 (situation.applying, situation.accepts_losses) = (true, accepts_losses);
             }
         }

@@ -258,6 +258,7 @@ impl<R: Resource> Dispatch for R {
     }
 
     fn converge(&self, mut context: Context, may_disrupt: bool) -> Result<Converged> {
+        context.situation.may_disrupt = may_disrupt;
         let (state, mut diff) = look(self, &context)?;
         if diff.is_clean() {
             return Ok(Converged::Done(diff));

@@ -14,6 +14,9 @@ pub struct Situation {
     pub applying: bool,
     /// Its diff is compared with an approved plan, so it has to say all that a plan would.
     pub has_plan: bool,
+    /// It has its place in the rollout, so nothing looks at it again before it acts.
+    #[serde(skip)]
+    pub may_disrupt: bool,
     /// The task has `on_change`.
     pub on_change: bool,
     /// The tasks whose changes this one has yet to answer.

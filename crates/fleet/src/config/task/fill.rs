@@ -173,18 +173,17 @@ impl Task {
         let values: Vec<_> = names.into_iter().map(|name| scope.plain_value(name)).collect();
         let steps = self.known_steps(scope).unwrap_or_default();
         let uploads = steps.iter().flat_map(|step| step.spec.resource().needed_uploads());
-        let mut uploads: Vec<_> = uploads.map(|upload| upload.sha256.clone()).collect();
-        uploads.extend(self.other_files(scope, steps.is_empty()));
+        let uploads: Vec<_> = uploads.map(|upload| &upload.sha256).collect();
         sha256(json!([self.kind.name, self.as_root, written, when, values, uploads]).to_string())
     }
 
     /// Hashes of the files that go inline and, if no step is known yet, of the uploads too.
-    fn other_files(&self, scope: &Scope, with_uploads: bool) -> Vec<String> {
+    pub fn other_files(&self, scope: &Scope) -> Vec<String> {
         let items = self.items(scope).unwrap_or_default().unwrap_or_default();
         let mut scopes: Vec<_> = items.iter().map(|item| scope.with_item(Some(item))).collect();
         scopes.extend(scopes.is_empty().then(|| scope.with_item(None)));
         let is_file = |setting: &&Entry| match treatment(self.kind, &setting.key) {
-            Some(Treatment::Upload) => with_uploads,
+            Some(Treatment::Upload) => self.known_steps(scope).unwrap_or_default().is_empty(),
             other => other == Some(Treatment::UrlOrFile),
         };
         let mut hashes = Vec::new();

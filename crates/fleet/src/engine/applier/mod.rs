@@ -51,7 +51,7 @@ pub async fn apply(
 ) -> HostReport {
     let Campaign { pass, rollout, outages, permissions, prover } = campaign;
     let accepts_losses = permissions.accepted_broken.contains(&link.host.name);
-    let access = Access::Change { accepts_losses, has_plan: permissions.approval.is_some() };
+    let access = Access::Change { accepts_losses, approval: permissions.approval.as_ref() };
     let opening = async {
         let host = HostRun::open(pass, link, place, access).await?;
         host.journal.record(|debts| debts.unproven.retain(|_| !accepts_losses)).await?;

@@ -127,10 +127,10 @@ impl State {
     }
 
     fn refuse_unplanned_removals(&self, fresh: &Simulation) -> Result<()> {
-        let Some(planned) = &self.simulation else { return Ok(()) };
+        let planned = self.simulation.clone().unwrap_or_default();
         let is_new = |name: &&String| !planned.removes.contains(name) && !self.is_named(name);
         fresh.removes.iter().find(is_new).map_or(Ok(()), |name| {
-            Err(Error::new(format!("with fresh lists, apt would also remove {name}"))
+            Err(Error::new(format!("apt would also remove {name}, which it did not say before"))
                 .hint("no package was changed; plan again to see all that it removes"))
         })
     }
@@ -376,7 +376,7 @@ impl Resource for Apt {
         }
         let simulation = self.simulate(&apt, &transaction)?;
         // Otherwise it has yet to pass the gate, and is looked at again with the new lists.
-        if self.diff(state, &context.situation)?.disruptive.is_some() {
+        if context.situation.has_plan && context.situation.may_disrupt {
             state.refuse_unplanned_removals(&simulation)?;
         }
         Ok(state.side_effects(&simulation))

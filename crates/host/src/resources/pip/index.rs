@@ -3,10 +3,10 @@
 
 use std::process::Command;
 
-use fabprov_model::error::{Context, Result};
+use fabprov_model::error::{Context, Error, Result};
 
+use super::failure;
 use super::requirement::Requirement;
-use super::run_pip;
 use crate::system::process::Runner;
 
 const QUESTIONS_AT_ONCE: usize = 8;
@@ -24,7 +24,7 @@ pub fn check_all(
             Vec::from_iter(Vec::from_iter(asking).into_iter().map(|it| it.join().unwrap_or(false)))
         });
         for (requirement, _) in batch.iter().zip(listed).filter(|(_, is_listed)| !is_listed) {
-            confirm_refusal(requirement, pip("download"), runner)?;
+            confirm_refusal(requirement, pip("install"), runner)?;
         }
     }
     Ok(())
@@ -38,17 +38,18 @@ fn is_listed(requirement: &Requirement, pip: impl Fn(&str) -> Command, runner: &
     versions.is_some_and(|all| all.split(", ").any(|version| requirement.allows(version)))
 }
 
-/// The list leaves out yanked versions, which a pin still installs, and an old pip has no list.
-fn confirm_refusal(
-    requirement: &Requirement,
-    mut download: Command,
-    runner: &Runner,
-) -> Result<()> {
+/// The list leaves out yanked versions, which a pin still installs, and ignores the `[install]`
+/// section of pip's settings. So pip is asked to install it in a temporary folder.
+fn confirm_refusal(requirement: &Requirement, mut install: Command, runner: &Runner) -> Result<()> {
     let folder = tempfile::tempdir().context("cannot make a temporary folder")?;
-    download.args(QUICKLY).args(["--no-deps", "--dest"]).arg(folder.path()).arg(&requirement.text);
-    run_pip("`pip download`", &mut download, runner).map_err(|error| {
-        error.context(format!("pip can't get {}", requirement.text)).hint(
-            "check the name, the version and `index_url`, and that the host reaches the index",
-        )
-    })
+    install.args(QUICKLY).args(["--no-deps", "--no-user", "--target"]).arg(folder.path());
+    let finished = runner.try_run(install.arg(&requirement.text))?;
+    let complaint = String::from_utf8_lossy(&finished.stderr);
+    // A build may fail here, and work with the task's own settings.
+    if !complaint.contains("No matching distribution found") {
+        return Ok(());
+    }
+    Err(Error::new(format!("pip can't get {}", requirement.text))
+        .with_output(failure::excerpt(&complaint))
+        .hint("check the name, the version and `index_url`, and that the host reaches the index"))
 }

@@ -23,8 +23,6 @@ use crate::system::files::{HostPath, IoContext};
 use crate::system::process::Runner;
 use crate::system::python::{Distribution, Distributions, Interpreter, default_venv};
 
-const INSTALL: &str = "`pip install`";
-
 #[derive(Clone, Debug, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct Pip {
@@ -151,7 +149,7 @@ impl Pip {
         let mut file = tempfile::NamedTempFile::new().at("create a file in", &folder)?;
         file.write_all(constraints.as_bytes()).at("write a file in", &folder)?;
         let mut command = self.install(state, python, runner);
-        run_pip(INSTALL, command.arg("--constraint").arg(file.path()).args(named), runner)
+        run_pip(command.arg("--constraint").arg(file.path()).args(named), runner)
     }
 
     fn pip(&self, verb: &str, python: &Path, runner: &Runner) -> Command {
@@ -201,12 +199,12 @@ impl Pip {
     }
 }
 
-fn run_pip(what: &str, command: &mut Command, runner: &Runner) -> Result<()> {
+fn run_pip(command: &mut Command, runner: &Runner) -> Result<()> {
     let mut finished = runner.try_run(command)?;
     if !finished.stderr.is_empty() {
         finished.tail = failure::excerpt(&String::from_utf8_lossy(&finished.stderr));
     }
-    finished.success(what).map(drop)
+    finished.success("`pip install`").map(drop)
 }
 
 impl Resource for Pip {
@@ -338,7 +336,7 @@ impl Resource for Pip {
             .filter(|requirement| self.wrong_cuda(requirement, &state.installed).is_some())
         {
             let mut command = self.install(state, &python, runner);
-            run_pip(INSTALL, command.args(["--force-reinstall", &torch.text]), runner)?;
+            run_pip(command.args(["--force-reinstall", &torch.text]), runner)?;
         }
         self.install_packages(state, &python, runner)?;
         if let Some(project) = &state.project {
@@ -347,11 +345,7 @@ impl Resource for Pip {
             if !self.extras.is_empty() {
                 source.push(format!("[{}]", self.extras.join(",")));
             }
-            run_pip(
-                INSTALL,
-                self.install(state, &python, runner).arg("--editable").arg(source),
-                runner,
-            )?;
+            run_pip(self.install(state, &python, runner).arg("--editable").arg(source), runner)?;
             self.observe(context)?.project.iter().try_for_each(Project::record_build)?;
         }
         Ok(Outputs::new())
