@@ -91,9 +91,9 @@ bench-gpu: release
 bench-rdma: release lab
 	$(SUDO) python3 -B benches/rdma.py $(BUILT)/release/fabprov
 
-bench-fleet: dist-programs lab $(PEERS)/bin/pyinfra
+bench-fleet: release lab $(PEERS)/bin/pyinfra
 	$(call install,time pdsh)
-	$(SUDO) python3 -B benches/fleet.py $(BUILT)/dist/fabprov $(abspath $(PEERS)) $(PARTS)
+	$(SUDO) python3 -B benches/fleet.py $(BUILT)/release/fabprov $(abspath $(PEERS)) $(PARTS)
 
 lab:
 	$(call install,$(LAB_PACKAGES))

@@ -28,6 +28,7 @@ def options() -> argparse.Namespace:
     parser.add_argument("--memory-hosts", type=int, default=100)
     parser.add_argument("--mebibytes", type=int, default=32, help="of the file that `memory` sends")
     parser.add_argument("--runs", type=int, default=15, help="for each median; `first` takes at most 3")
+    parser.add_argument("--packages-runs", type=int, default=101, help="for `packages`, whose margin is small")
     parsed = parser.parse_intermixed_args()
     for unknown in set(parsed.parts) - set(PARTS):
         parser.error(f"there is no part {unknown}; choose from {', '.join(PARTS)}")
@@ -231,7 +232,7 @@ def main() -> None:
             if "exec" in parts:
                 against_pdsh(hosts)
             if "packages" in parts:
-                packages(hosts, OPTIONS.runs)
+                packages(hosts, OPTIONS.packages_runs)
     sizes = {"large": OPTIONS.large_hosts, "memory": OPTIONS.memory_hosts}
     if parts & set(sizes):
         with fleet(max(size for part, size in sizes.items() if part in parts)) as hosts:
