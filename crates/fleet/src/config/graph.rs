@@ -147,6 +147,11 @@ impl Graph {
         self.order.iter().map(|id| &self[*id])
     }
 
+    /// This graph's copy of a task, which may be from another graph.
+    pub fn twin_of(&self, task: &Task) -> Option<TaskId> {
+        self.order.iter().copied().find(|id| self[*id].identity == task.identity)
+    }
+
     pub(super) fn tasks_mut(&mut self) -> impl Iterator<Item = (TaskId, &mut Task)> {
         self.graph.node_indices().zip(self.graph.node_weights_mut())
     }

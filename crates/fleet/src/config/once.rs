@@ -6,7 +6,7 @@ use fabprov_model::error::Result;
 
 use super::boolean::parse_boolean;
 use super::document::{Node, Span, Value};
-use super::{Graph, Host, Task, suggest};
+use super::{Graph, Host, suggest};
 
 pub struct Once {
     /// `None` if no host is in the task's groups.
@@ -31,11 +31,6 @@ impl Once {
     }
 }
 
-fn waits_for_all_hosts(graph: &Graph, task: &Task) -> bool {
-    let own = graph.order().iter().find(|id| graph[**id].identity == task.identity);
-    own.is_some_and(|id| graph.cross_host_ancestor(*id).is_some())
-}
-
 /// `once = true` means the first host that has the task.
 pub(super) fn choose_hosts(graphs: &mut [Graph], hosts: &[Host]) -> Result<()> {
     let mut chosen = Vec::new();
@@ -43,7 +38,7 @@ pub(super) fn choose_hosts(graphs: &mut [Graph], hosts: &[Host]) -> Result<()> {
         for &id in graph.order() {
             let task = &graph[id];
             let Some(once) = &task.once else { continue };
-            let has_it = |graph: &Graph| graph.tasks().any(|it| it.identity == task.identity);
+            let has_it = |graph: &Graph| graph.twin_of(task).is_some();
             let lineups: Vec<_> = graphs.iter().map(has_it).collect();
             let fit = || hosts.iter().filter(|it| lineups[it.lineup] && task.is_in_groups(it));
             let host = fit().find(|host| once.host.as_ref().is_none_or(|name| *name == host.name));
@@ -62,8 +57,11 @@ pub(super) fn choose_hosts(graphs: &mut [Graph], hosts: &[Host]) -> Result<()> {
                     ))
                     .hint("to answer one host's changes, choose that host with `groups` instead"));
             }
+            let waits_for_no_other_host = |other: &Graph| {
+                other.twin_of(task).is_some_and(|it| other.cross_host_ancestor(it).is_none())
+            };
             if let Some(cross_host) = graph.cross_host_ancestor(id)
-                && graphs.iter().any(|other| has_it(other) && !waits_for_all_hosts(other, task))
+                && graphs.iter().any(waits_for_no_other_host)
             {
                 let (name, cross_host) = (&task.name, &graph[cross_host].name);
                 return Err(once

@@ -102,7 +102,7 @@ impl Approved {
 impl Allowed {
     fn refusal(&self, intent: &Intent<'_>) -> Option<&'static str> {
         let is_planned = |actual: Change| {
-            let owns_content = intent.task.kind.name == "file";
+            let owns_content = intent.task.kind.owns_content;
             self.changes.contains(&actual)
                 || self.changes.iter().any(|it| covers(it, &actual, owns_content))
         };

@@ -65,7 +65,8 @@ pub fn absentees(host: &HostRun<'_>, seats: &Seats<'_>, id: TaskId) -> Vec<Strin
         return Vec::new();
     }
     let has_it = |other: &&Host| {
-        project.graph_of(other).tasks().any(|it| it.identity == task.identity && it.is_for(other))
+        let graph = project.graph_of(other);
+        graph.twin_of(task).is_some_and(|id| graph[id].is_for(other))
     };
     let names = |hosts: Vec<&Host>| {
         let names: Vec<_> = hosts.into_iter().filter(has_it).map(|it| &it.name).collect();

@@ -66,8 +66,8 @@ pub fn note_missed_handlers(project: &Project, reports: &mut [HostReport]) {
             };
             let has_handler = |host: &Host| {
                 let graph = project.graph_of(host);
-                let id = graph.order().iter().find(|id| graph[**id].identity == task.identity);
-                id.is_some_and(|id| graph.debtors(*id).iter().any(|it| graph[*it].is_for(host)))
+                let id = graph.twin_of(task);
+                id.is_some_and(|id| graph.debtors(id).iter().any(|it| graph[*it].is_for(host)))
             };
             let missed =
                 project.inventory.hosts.iter().filter(|it| !has_heard(it) && has_handler(it));

@@ -214,6 +214,7 @@ impl Resource for File {
     type State = State;
 
     const ROLE: Role = Role::Files;
+    const OWNS_CONTENT: bool = true;
     const OUTPUTS: &'static [&'static str] = &["path"];
     const KEYS: &'static [(&'static str, Treatment)] = &[
         ("template", Treatment::TemplateFile),

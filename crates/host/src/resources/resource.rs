@@ -37,6 +37,8 @@ pub trait Resource {
     const WATCHED: bool = false;
     /// Whether it has a [`Self::claim`].
     const CLAIMS: bool = false;
+    /// Whether it writes the whole of a file, so that what was there is lost.
+    const OWNS_CONTENT: bool = false;
     /// The key that makes a task of this kind only judge, and the one that makes it act every time.
     const CHECK_KEY: Option<&'static str> = None;
     const ALWAYS_KEY: Option<&'static str> = None;
@@ -160,6 +162,7 @@ pub struct Kind {
     pub needs_root: bool,
     pub is_watched: bool,
     pub claims: bool,
+    pub owns_content: bool,
     pub sees_modules: bool,
     pub disrupts_on_change: bool,
     pub outputs: &'static [&'static str],
@@ -180,6 +183,7 @@ impl Kind {
             needs_root: R::NEEDS_ROOT,
             is_watched: R::WATCHED,
             claims: R::CLAIMS,
+            owns_content: R::OWNS_CONTENT,
             sees_modules: R::SEES_MODULES,
             disrupts_on_change: R::DISRUPTS_ON_CHANGE,
             outputs: R::OUTPUTS,

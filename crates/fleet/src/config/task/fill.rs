@@ -179,15 +179,15 @@ impl Task {
 
     /// Hashes of the files that go inline and, if no step is known yet, of the uploads too.
     pub fn other_files(&self, scope: &Scope) -> Vec<String> {
-        let items = self.items(scope).unwrap_or_default().unwrap_or_default();
-        let mut scopes: Vec<_> = items.iter().map(|item| scope.with_item(Some(item))).collect();
-        scopes.extend(scopes.is_empty().then(|| scope.with_item(None)));
         let is_file = |setting: &&Entry| match treatment(self.kind, &setting.key) {
             Some(Treatment::Upload) => self.known_steps(scope).unwrap_or_default().is_empty(),
             other => other == Some(Treatment::UrlOrFile),
         };
         let mut hashes = Vec::new();
         for setting in self.body.node.entries().unwrap_or_default().iter().filter(is_file) {
+            let items = self.items(scope).unwrap_or_default().unwrap_or_default();
+            let mut scopes: Vec<_> = items.iter().map(|item| scope.with_item(Some(item))).collect();
+            scopes.extend(scopes.is_empty().then(|| scope.with_item(None)));
             let filled = scopes.iter().filter_map(|it| self.fill_setting(setting, it).ok()?);
             filled.for_each(|node| add_content_hashes(&node, &mut hashes));
         }
